@@ -1,0 +1,1 @@
+//! JSON-RPC frames and Model Context Protocol types for Tandem.

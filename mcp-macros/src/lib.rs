@@ -1,0 +1,1 @@
+//! Attribute macros for Tandem's Model Context Protocol servers.

@@ -1,0 +1,1 @@
+//! Both ends of every Model Context Protocol transport for Tandem.
