@@ -1,0 +1,25 @@
+//! JSON that stays text until its type is known, and the writer of outgoing messages.
+
+mod depth;
+pub(crate) mod lenient;
+mod object;
+mod raw;
+mod writer;
+
+pub(crate) use depth::nests_deeper_than;
+pub(crate) use object::Members;
+pub use object::RawObject;
+pub use raw::RawJson;
+pub use writer::ObjectWriter;
+pub(crate) use writer::escape_line_separators;
+
+use serde_json::Value;
+
+/// A JSON object as a tree.
+pub type JsonObject = serde_json::Map<String, Value>;
+
+/// The same text for equal values, whatever the order of their keys and their spacing.
+pub fn canonical(mut value: Value) -> String {
+    value.sort_all_objects();
+    value.to_string()
+}

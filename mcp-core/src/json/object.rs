@@ -1,0 +1,198 @@
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fmt;
+use std::ops::Range;
+
+use bytestring::ByteString;
+use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
+use serde::de::{DeserializeSeed, Error, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use super::RawJson;
+
+/// A JSON object split into its members, whose values are still text.
+///
+/// The one pass that checks a message finds these, so reading a member never scans the others.
+/// A member that is `null` counts as absent.
+#[derive(Clone, Default)]
+pub struct RawObject {
+    text: ByteString,
+    members: Vec<Member>,
+}
+
+#[derive(Clone)]
+struct Member {
+    key: Key,
+    value: Range<usize>,
+}
+
+#[derive(Clone)]
+enum Key {
+    Plain(Range<usize>),
+    Unescaped(Box<str>),
+}
+
+impl RawObject {
+    /// Splits `json`, which must be an object without duplicate keys.
+    pub fn split(json: RawJson) -> serde_json::Result<Self> {
+        let members = json.decode::<Members>()?;
+        Self::within(json.0, members)
+    }
+
+    /// `members` must have been read from `text`.
+    pub(crate) fn within(text: ByteString, members: Members) -> serde_json::Result<Self> {
+        let object = Self { text, members: members.0 };
+        match object.duplicate_key() {
+            Some(key) => Err(Error::custom(format_args!("duplicate field `{key}`"))),
+            None => Ok(object),
+        }
+    }
+
+    /// A member's JSON text.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let member = self.members.iter().find(|member| self.key(member) == key)?;
+        Some(self.at(&member.value)).filter(|&json| json != "null")
+    }
+
+    /// A member's value, sharing this object's buffer.
+    pub fn raw(&self, key: &str) -> Option<RawJson> {
+        self.get(key).map(|json| RawJson(self.text.slice_ref(json)))
+    }
+
+    /// A member's value, if it is a string.
+    pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
+        let json = self.get(key)?;
+        let inner = json.strip_prefix('"')?.strip_suffix('"')?;
+        if inner.contains('\\') {
+            serde_json::from_str(json).ok().map(Cow::Owned)
+        } else {
+            Some(Cow::Borrowed(inner))
+        }
+    }
+
+    /// Deserializes one member.
+    pub fn field<'a, T: Deserialize<'a>>(&'a self, key: &str) -> serde_json::Result<Option<T>> {
+        self.get(key).map(serde_json::from_str).transpose().map_err(|error| in_field(key, &error))
+    }
+
+    /// Deserializes the whole object.
+    pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        T::deserialize(MapAccessDeserializer::new(Access {
+            members: self.iter(),
+            current: ("", ""),
+        }))
+    }
+
+    /// Each key with its value's JSON text, in the order written and nulls included.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.members.iter().map(|member| (self.key(member), self.at(&member.value)))
+    }
+
+    /// The object as one value.
+    pub fn to_json(&self) -> RawJson {
+        RawJson::object(|object| {
+            for (key, json) in self.iter() {
+                object.verbatim(key, json);
+            }
+        })
+    }
+
+    fn key<'a>(&'a self, member: &'a Member) -> &'a str {
+        match &member.key {
+            Key::Plain(addresses) => self.at(addresses),
+            Key::Unescaped(key) => key,
+        }
+    }
+
+    fn at(&self, addresses: &Range<usize>) -> &str {
+        let start = self.text.as_ptr().addr();
+        &self.text[addresses.start - start..addresses.end - start]
+    }
+
+    fn duplicate_key(&self) -> Option<&str> {
+        const FEW: usize = 8;
+        let keys = || self.members.iter().map(|member| self.key(member));
+        if self.members.len() <= FEW {
+            let repeats = |&(at, key): &(usize, &str)| keys().take(at).any(|other| other == key);
+            return keys().enumerate().find(repeats).map(|(_, key)| key);
+        }
+        let mut seen = HashSet::new();
+        keys().find(|&key| !seen.insert(key))
+    }
+}
+
+impl fmt::Debug for RawObject {
+    /// Only the keys: values may be secrets.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.iter().map(|(key, _)| key)).finish()
+    }
+}
+
+fn in_field(key: &str, error: &serde_json::Error) -> serde_json::Error {
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    let cause = error.to_string();
+    Error::custom(format_args!("`{key}`: {}", cause.trim_end_matches(&position)))
+}
+
+/// Where an object's members lie in the text being read. Addresses, unlike references, can be
+/// stored beside the buffer that they point into.
+#[derive(Default)]
+pub(crate) struct Members(Vec<Member>);
+
+fn addresses(part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr();
+    start..start + part.len()
+}
+
+impl<'de> Deserialize<'de> for Members {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        #[derive(Deserialize)]
+        struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        while let Some((Text(key), value)) = map.next_entry::<_, &RawValue>()? {
+            let key = match key {
+                Cow::Borrowed(key) => Key::Plain(addresses(key)),
+                Cow::Owned(key) => Key::Unescaped(key.into()),
+            };
+            self.0.push(Member { key, value: addresses(value.get()) });
+        }
+        Ok(self)
+    }
+}
+
+struct Access<'a, I> {
+    members: I,
+    current: (&'a str, &'a str),
+}
+
+impl<'a, I: Iterator<Item = (&'a str, &'a str)>> MapAccess<'a> for Access<'a, I> {
+    type Error = serde_json::Error;
+
+    fn next_key_seed<K: DeserializeSeed<'a>>(
+        &mut self,
+        seed: K,
+    ) -> serde_json::Result<Option<K::Value>> {
+        let Some(member) = self.members.next() else { return Ok(None) };
+        self.current = member;
+        seed.deserialize(BorrowedStrDeserializer::new(member.0)).map(Some)
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'a>>(&mut self, seed: V) -> serde_json::Result<V::Value> {
+        let (key, json) = self.current;
+        seed.deserialize(&mut serde_json::Deserializer::from_str(json))
+            .map_err(|error| in_field(key, &error))
+    }
+}

@@ -1,0 +1,182 @@
+use serde::Serialize;
+
+use super::{JsonObject, RawJson};
+
+/// Writes the members of a JSON object, taking raw values as they are and escaping text with SIMD.
+pub struct ObjectWriter<'a> {
+    out: &'a mut Vec<u8>,
+    empty: bool,
+}
+
+impl RawJson {
+    /// The object that `fill` writes.
+    pub fn object(fill: impl FnOnce(&mut ObjectWriter<'_>)) -> Self {
+        let mut out = Vec::new();
+        ObjectWriter::write(&mut out, fill);
+        Self(out.try_into().expect("the writer writes only UTF-8"))
+    }
+}
+
+impl ObjectWriter<'_> {
+    pub(crate) fn write(out: &mut Vec<u8>, fill: impl FnOnce(&mut ObjectWriter<'_>)) {
+        out.push(b'{');
+        fill(&mut ObjectWriter { out, empty: true });
+        out.push(b'}');
+    }
+
+    /// Writes a string.
+    #[inline]
+    pub fn text(&mut self, key: &str, text: &str) -> &mut Self {
+        write_string(self.key(key), text);
+        self
+    }
+
+    /// Writes a value that is JSON already.
+    #[inline]
+    pub fn raw(&mut self, key: &str, json: &RawJson) -> &mut Self {
+        self.verbatim(key, json.get())
+    }
+
+    /// Writes a protocol type, or anything else whose serialization cannot fail.
+    ///
+    /// # Panics
+    /// If it does fail. Encode users' types with [`RawJson::encode`] first.
+    #[inline]
+    pub fn value<T: Serialize + ?Sized>(&mut self, key: &str, value: &T) -> &mut Self {
+        write_value(self.key(key), value);
+        self
+    }
+
+    /// Writes a protocol type if there is one.
+    #[inline]
+    pub fn optional<T: Serialize>(&mut self, key: &str, value: &Option<T>) -> &mut Self {
+        match value {
+            Some(value) => self.value(key, value),
+            None => self,
+        }
+    }
+
+    /// Writes a nested object.
+    #[inline]
+    pub fn object(&mut self, key: &str, fill: impl FnOnce(&mut ObjectWriter<'_>)) -> &mut Self {
+        ObjectWriter::write(self.key(key), fill);
+        self
+    }
+
+    /// Writes an array with one object for each item.
+    pub fn objects<T>(
+        &mut self,
+        key: &str,
+        items: impl IntoIterator<Item = T>,
+        mut fill: impl FnMut(&mut ObjectWriter<'_>, T),
+    ) -> &mut Self {
+        let out = self.key(key);
+        out.push(b'[');
+        for (at, item) in items.into_iter().enumerate() {
+            if at > 0 {
+                out.push(b',');
+            }
+            ObjectWriter::write(out, |object| fill(object, item));
+        }
+        out.push(b']');
+        self
+    }
+
+    /// Writes every member of a tree.
+    pub fn extend(&mut self, members: &JsonObject) -> &mut Self {
+        for (key, value) in members {
+            self.value(key, value);
+        }
+        self
+    }
+
+    /// Writes every member of `object`, which must be an object.
+    pub fn splice(&mut self, object: &RawJson) -> &mut Self {
+        let inner = object.get().strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+        let inner = inner.expect("only an object has members").trim_ascii();
+        if !inner.is_empty() {
+            self.separate().extend_from_slice(inner.as_bytes());
+        }
+        self
+    }
+
+    /// Writes every member of a protocol type that serializes as an object.
+    pub fn flatten<T: Serialize + ?Sized>(&mut self, value: &T) -> &mut Self {
+        let start = self.out.len();
+        write_value(self.out, value);
+        assert_eq!(self.out.pop(), Some(b'}'), "only an object has members");
+        if self.out.len() == start + 1 {
+            self.out.pop();
+        } else if std::mem::take(&mut self.empty) {
+            self.out.remove(start);
+        } else {
+            self.out[start] = b',';
+        }
+        self
+    }
+
+    #[inline]
+    pub(crate) fn verbatim(&mut self, key: &str, json: &str) -> &mut Self {
+        self.key(key).extend_from_slice(json.as_bytes());
+        self
+    }
+
+    #[inline(always)]
+    fn key(&mut self, key: &str) -> &mut Vec<u8> {
+        let out = self.separate();
+        write_string(out, key);
+        out.push(b':');
+        out
+    }
+
+    #[inline(always)]
+    fn separate(&mut self) -> &mut Vec<u8> {
+        if !std::mem::take(&mut self.empty) {
+            self.out.push(b',');
+        }
+        self.out
+    }
+}
+
+/// Inlined so that the check folds away for the constant keys of a message.
+#[inline(always)]
+fn write_string(out: &mut Vec<u8>, text: &str) {
+    const SHORT: usize = 48;
+    let plain = |all, byte: u8| all & (byte >= b' ') & (byte != b'"') & (byte != b'\\');
+    if text.len() <= SHORT && text.bytes().fold(true, plain) {
+        out.push(b'"');
+        out.extend_from_slice(text.as_bytes());
+        out.push(b'"');
+    } else {
+        json_escape_simd::escape_into(text, out);
+    }
+}
+
+fn write_value<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
+    serde_json::to_writer(out, value).expect("protocol types always serialize");
+}
+
+/// Makes valid JSON fit on one line for every reader.
+///
+/// Raw values may hold CR and LF between tokens, and some peers also split lines at U+0085, U+2028
+/// and U+2029, which can stand only inside strings.
+pub(crate) fn escape_line_separators(json: Vec<u8>) -> Vec<u8> {
+    // No early exit, so that this vectorizes. As signed bytes, control and non-ASCII are both low.
+    if json.iter().fold(true, |plain, &byte| plain & (byte.cast_signed() >= 0x20)) {
+        return json;
+    }
+    let mut text = String::from_utf8(json).expect("the writer writes only UTF-8");
+    let separators = [
+        ("\n", " "),
+        ("\r", " "),
+        ("\u{85}", "\\u0085"),
+        ("\u{2028}", "\\u2028"),
+        ("\u{2029}", "\\u2029"),
+    ];
+    for (separator, replacement) in separators {
+        if memchr::memmem::find(text.as_bytes(), separator.as_bytes()).is_some() {
+            text = text.replace(separator, replacement);
+        }
+    }
+    text.into_bytes()
+}

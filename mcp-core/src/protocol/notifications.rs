@@ -1,0 +1,187 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{meta_key, object, open_enum};
+use crate::json::ObjectWriter;
+use crate::rpc::Message;
+use crate::{Method, RequestId, Revision};
+
+object! {
+    /// A log line from a server.
+    pub struct LogMessage {
+        required {
+            /// How severe it is.
+            level: LogLevel,
+        }
+        defaulted {
+            /// Its text, or any other JSON.
+            data: Value,
+        }
+        optional {
+            /// The part of the server that it comes from.
+            logger: String,
+        }
+    }
+
+    /// The notifications that a client wants on a `subscriptions/listen` stream.
+    pub struct SubscriptionFilter {
+        optional {
+            /// Changes of the list of tools.
+            tools_list_changed: bool,
+            /// Changes of the list of prompts.
+            prompts_list_changed: bool,
+            /// Changes of the list of resources.
+            resources_list_changed: bool,
+            /// Updates of the resources with these URIs.
+            resource_subscriptions: Vec<String>,
+        }
+    }
+
+    /// The parameters of `subscriptions/listen`, and of its acknowledgement.
+    pub struct ListenRequest {
+        required {
+            /// What the client wants, or what the server will send of it.
+            notifications: SubscriptionFilter,
+        }
+    }
+}
+
+open_enum! {
+    /// How severe a log line is, as in RFC 5424.
+    #[derive(Default)]
+    pub enum LogLevel {
+        Debug = "debug",
+        #[default]
+        Info = "info",
+        Notice = "notice",
+        Warning = "warning",
+        Error = "error",
+        Critical = "critical",
+        Alert = "alert",
+        Emergency = "emergency",
+    }
+}
+
+impl LogLevel {
+    /// The rank from 0 for `debug` to 7 for `emergency`; `None` for a level that is not standard.
+    pub fn severity(&self) -> Option<u8> {
+        Some(match self {
+            Self::Debug => 0,
+            Self::Info => 1,
+            Self::Notice => 2,
+            Self::Warning => 3,
+            Self::Error => 4,
+            Self::Critical => 5,
+            Self::Alert => 6,
+            Self::Emergency => 7,
+            Self::Other(_) => return None,
+        })
+    }
+}
+
+impl fmt::Display for LogMessage {
+    /// The level and the text, with control characters escaped so that it is safe to print.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let logger = self.logger.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        let text = self.data.as_str().map_or_else(|| self.data.to_string(), str::to_owned);
+        format!("[{}] {logger}{text}", self.level).chars().try_for_each(|c| {
+            if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") }
+        })
+    }
+}
+
+/// The token that a caller gave to get progress: a string or a number.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ProgressToken(pub RequestId);
+
+impl fmt::Display for ProgressToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// How far a call has come. A bare number converts to that many of 100.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// How much is done.
+    pub progress: f64,
+    /// How much there is to do, if known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total: Option<f64>,
+    /// What is being done.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// Metadata for programs: the wire's `_meta`.
+    #[serde(rename = "_meta", default, skip_serializing_if = "Option::is_none")]
+    pub meta: Option<crate::JsonObject>,
+}
+
+/// A number that can measure progress.
+pub trait Amount: Copy {
+    /// The number as the wire carries it.
+    fn to_f64(self) -> f64;
+}
+
+macro_rules! amounts {
+    ($($number:ty)*) => {$(
+        impl Amount for $number {
+            fn to_f64(self) -> f64 {
+                self as f64
+            }
+        }
+    )*};
+}
+amounts!(u8 u16 u32 u64 usize i32 i64 f32 f64);
+
+impl<T: Amount> From<T> for Progress {
+    fn from(percent: T) -> Self {
+        Self::of(percent, 100)
+    }
+}
+
+impl Progress {
+    /// `done` of `total`.
+    pub fn of(done: impl Amount, total: impl Amount) -> Self {
+        Self { total: Some(total.to_f64()), ..Self::at(done) }
+    }
+
+    /// `done` of an unknown total.
+    pub fn at(done: impl Amount) -> Self {
+        Self { progress: done.to_f64(), ..Self::default() }
+    }
+
+    /// Says what is being done.
+    pub fn message(mut self, message: impl Into<String>) -> Self {
+        self.message = Some(message.into());
+        self
+    }
+
+    /// The notification that reports this under `token`.
+    pub fn to_message(&self, token: &ProgressToken, revision: Revision) -> Message {
+        Message::notification(&Method::Progress, |params| {
+            token.0.write(meta_key::PROGRESS_TOKEN, params);
+            write_amount(params, "progress", self.progress);
+            if let Some(total) = self.total.filter(|total| total.is_finite()) {
+                write_amount(params, "total", total);
+            }
+            if revision >= Revision::V2025_03_26 {
+                params.optional("message", &self.message);
+            }
+            params.optional("_meta", &self.meta);
+        })
+    }
+}
+
+#[inline]
+fn write_amount(params: &mut ObjectWriter<'_>, key: &str, amount: f64) {
+    let whole = amount as i64;
+    if whole as f64 == amount {
+        params.value(key, &whole)
+    } else {
+        params.value(key, &amount)
+    };
+}

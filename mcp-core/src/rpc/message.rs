@@ -1,0 +1,103 @@
+use std::ops::Deref;
+
+use bytes::Bytes;
+
+use super::{Method, RequestId, RpcError};
+use crate::json::{ObjectWriter, escape_line_separators};
+
+/// One outgoing message: JSON on a single line, without the line's end.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Message(Vec<u8>);
+
+impl Message {
+    /// A request whose parameters `params` writes.
+    ///
+    /// ```
+    /// use tandem_mcp_core::rpc::{Message, Method};
+    ///
+    /// let message = Message::request(&1.into(), &Method::GetPrompt, |params| {
+    ///     params.text("name", "review");
+    /// });
+    /// assert_eq!(
+    ///     &message[..],
+    ///     br#"{"jsonrpc":"2.0","id":1,"method":"prompts/get","params":{"name":"review"}}"#
+    /// );
+    /// ```
+    pub fn request(
+        id: &RequestId,
+        method: &Method,
+        params: impl FnOnce(&mut ObjectWriter<'_>),
+    ) -> Self {
+        Self::new(Some(id), |message| {
+            message.text("method", method.as_str()).object("params", params);
+        })
+    }
+
+    /// A notification whose parameters `params` writes.
+    #[inline]
+    pub fn notification(method: &Method, params: impl FnOnce(&mut ObjectWriter<'_>)) -> Self {
+        Self::new(None, |message| {
+            message.text("method", method.as_str()).object("params", params);
+        })
+    }
+
+    /// A response whose result `result` writes.
+    pub fn result(id: &RequestId, result: impl FnOnce(&mut ObjectWriter<'_>)) -> Self {
+        Self::new(Some(id), |message| {
+            message.object("result", result);
+        })
+    }
+
+    /// An error response. It has no id when the request's could not be read.
+    pub fn error(id: Option<&RequestId>, error: &RpcError) -> Self {
+        Self::new(id, |message| {
+            message.value("error", error);
+        })
+    }
+
+    /// The notification that a request's sender no longer waits.
+    pub fn cancellation(id: &RequestId) -> Self {
+        Self::notification(&Method::Cancelled, |params| id.write("requestId", params))
+    }
+
+    /// Several responses as one message.
+    pub fn batch(responses: &[Self]) -> Self {
+        let responses: Vec<&[u8]> = responses.iter().map(Deref::deref).collect();
+        Self([&b"["[..], &responses.join(&b','), b"]"].concat())
+    }
+
+    #[inline]
+    fn new(id: Option<&RequestId>, fill: impl FnOnce(&mut ObjectWriter<'_>)) -> Self {
+        const USUAL_SIZE: usize = 256;
+        let mut json = Vec::with_capacity(USUAL_SIZE);
+        ObjectWriter::write(&mut json, |message| {
+            message.text("jsonrpc", "2.0");
+            if let Some(id) = id {
+                id.write("id", message);
+            }
+            fill(message);
+        });
+        Self(escape_line_separators(json))
+    }
+}
+
+impl Deref for Message {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl From<Message> for Bytes {
+    fn from(message: Message) -> Self {
+        message.0.into()
+    }
+}
+
+impl std::fmt::Debug for Message {
+    /// Only the size: the text may hold secrets.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Message({} bytes)", self.0.len())
+    }
+}
