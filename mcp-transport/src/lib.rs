@@ -1,1 +1,37 @@
 //! Both ends of every Model Context Protocol transport for Tandem.
+//!
+//! A transport hands a [`Service`] each request with its [`Sender`] and a [`Responder`]. Programs
+//! use this crate through `tandem-mcp`.
+
+mod blocking;
+mod connection;
+mod context;
+mod error;
+mod intake;
+mod limits;
+mod lines;
+mod outbox;
+mod pending;
+mod principal;
+mod queue;
+mod running;
+mod service;
+mod session;
+mod signal;
+pub mod stdio;
+mod trace;
+
+pub use blocking::block_on;
+pub use connection::Connection;
+pub use context::{TransportContext, TransportKind};
+pub use error::{Error, ErrorKind};
+pub use intake::receive;
+pub use limits::Limits;
+pub use outbox::{Outbox, Responder};
+pub use pending::{Listener, Pending, Ticket};
+pub use principal::Principal;
+pub use queue::Queue;
+pub use service::{Incoming, Role, Scope, Sender, Service};
+pub use session::{Handshake, Session, SessionId};
+pub use signal::Signal;
+pub use trace::TraceContext;

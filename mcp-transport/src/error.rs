@@ -1,0 +1,125 @@
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+use tandem_mcp_core::RpcError;
+use tandem_mcp_core::protocol::UnexpectedResult;
+
+/// A failure on this side of a connection, or the peer's error as this side saw it.
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+struct Inner {
+    kind: ErrorKind,
+    message: String,
+    source: Option<Box<dyn StdError + Send + Sync>>,
+}
+
+/// What sort of failure an [`Error`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The program's own settings or definitions are wrong, or it misused the API.
+    Usage,
+    /// The peer could not be started or reached, or reading or writing failed.
+    Transport,
+    /// The connection ended before the answer came.
+    Closed,
+    /// The peer did not answer in time.
+    Timeout,
+    /// The call was cancelled.
+    Cancelled,
+    /// The peer wants credentials, or refused those that it got.
+    Unauthorized,
+    /// The peer broke the protocol, or passed a limit.
+    Protocol,
+    /// The peer answered with an error: see [`Error::rpc`].
+    Peer,
+    /// A tool said that it failed.
+    Tool,
+    /// The result has another shape than the one asked for.
+    UnexpectedResult,
+}
+
+impl Error {
+    /// A failure whose message says what happened and what to do.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Inner { kind, message: message.into(), source: None }))
+    }
+
+    /// A failure caused by another.
+    pub fn caused_by(
+        kind: ErrorKind,
+        message: impl Into<String>,
+        source: impl Into<Box<dyn StdError + Send + Sync>>,
+    ) -> Self {
+        Self(Arc::new(Inner { kind, message: message.into(), source: Some(source.into()) }))
+    }
+
+    /// What sort of failure it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The error that the peer answered with.
+    pub fn rpc(&self) -> Option<&RpcError> {
+        self.0.source.as_ref()?.downcast_ref()
+    }
+
+    /// Whether the peer did not answer in time.
+    pub fn is_timeout(&self) -> bool {
+        self.kind() == ErrorKind::Timeout
+    }
+
+    /// Whether the connection has ended.
+    pub fn is_closed(&self) -> bool {
+        self.kind() == ErrorKind::Closed
+    }
+
+    /// Whether the peer wants credentials, or refused those that it got.
+    pub fn is_unauthorized(&self) -> bool {
+        self.kind() == ErrorKind::Unauthorized
+    }
+}
+
+impl From<RpcError> for Error {
+    fn from(error: RpcError) -> Self {
+        Self::caused_by(ErrorKind::Peer, "the peer answered with an error", error)
+    }
+}
+
+impl From<UnexpectedResult> for Error {
+    fn from(error: UnexpectedResult) -> Self {
+        let kind =
+            if error.is_tool_error() { ErrorKind::Tool } else { ErrorKind::UnexpectedResult };
+        Self::new(kind, error.to_string())
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::caused_by(ErrorKind::Transport, "input or output failed", error)
+    }
+}
+
+impl fmt::Display for Error {
+    /// The message with all of its causes, since most programs print nothing else.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)?;
+        std::iter::successors(self.source(), |&cause| cause.source())
+            .try_for_each(|cause| write!(f, ": {cause}"))
+    }
+}
+
+impl fmt::Debug for Error {
+    /// Readable, because this is what a `main` that returns the error prints.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} ({:?})", self.kind())
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}

@@ -1,0 +1,123 @@
+//! Where each incoming frame goes, on every transport and in both roles.
+
+use std::sync::Arc;
+
+use tandem_mcp_core::rpc::{BadFrame, Frame, Intent, Message, Notification, Request, Response};
+use tandem_mcp_core::{Method, Revision, RpcError};
+
+use crate::outbox::{Batch, Route};
+use crate::{Error, ErrorKind, Incoming, Queue, Responder, Role, Sender, Service};
+
+/// Acts on a frame whose answers go to `out`. It never waits: requests run in tasks of their own.
+pub fn receive(
+    service: &Arc<dyn Service>,
+    sender: &Sender,
+    frame: Result<Frame, BadFrame>,
+    out: &Arc<Queue>,
+) {
+    let intake = Intake { service, sender };
+    let refusal = match frame {
+        Ok(Frame::Batch(frames)) => {
+            let refused = intake.batch(frames, out, Route::SHARED).err();
+            refused.map(|error| Message::error(None, &error))
+        }
+        frame => intake.single(frame, |request| {
+            Responder::new(request.id.clone(), out.clone(), Route::SHARED)
+        }),
+    };
+    if let Some(refusal) = refusal {
+        out.push(refusal);
+    }
+}
+
+pub(crate) struct Intake<'a> {
+    pub(crate) service: &'a Arc<dyn Service>,
+    pub(crate) sender: &'a Sender,
+}
+
+impl Intake<'_> {
+    /// Gives the request back if it may run now. Otherwise it starts later, or has been refused.
+    pub(crate) fn admit(&self, request: Request, responder: Responder) -> Option<Incoming> {
+        let incoming = Incoming { request, sender: self.sender.clone(), responder };
+        match self.sender.session() {
+            Some(session) => session.admit(self.service, incoming),
+            None => Some(incoming),
+        }
+    }
+
+    pub(crate) fn batch(
+        &self,
+        frames: Vec<Result<Frame, BadFrame>>,
+        out: &Arc<Queue>,
+        route: Route,
+    ) -> Result<(), RpcError> {
+        let allowed = self.sender.assumed_revision().is_some_and(Revision::has_batches);
+        if !allowed && self.service.role() == Role::Server {
+            return Err(RpcError::invalid_request(
+                "Only revision 2025-03-26 has batches; send each message by itself",
+            ));
+        }
+        let batch = Batch::new(out.clone(), route);
+        for frame in frames {
+            if let Some(refusal) = self.single(frame, |request| batch.responder(request.id.clone()))
+            {
+                batch.add(refusal);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the answer that a bad frame is owed.
+    fn single(
+        &self,
+        frame: Result<Frame, BadFrame>,
+        responder: impl FnOnce(&Request) -> Responder,
+    ) -> Option<Message> {
+        match frame {
+            Ok(Frame::Request(request)) => {
+                let responder = responder(&request);
+                tokio::spawn(self.service.call(self.admit(request, responder)?));
+            }
+            Ok(Frame::Notification(notification)) => self.notification(notification),
+            Ok(Frame::Response(response)) => self.response(response),
+            Ok(Frame::Batch(_)) => unreachable!("batches do not nest"),
+            Err(bad) => return self.bad_frame(&bad),
+        }
+        None
+    }
+
+    pub(crate) fn notification(&self, notification: Notification) {
+        if notification.method != Method::Cancelled {
+            return self.service.notify(notification, self.sender);
+        }
+        if let (Some(session), Ok(Some(id))) =
+            (self.sender.session(), notification.params.field("requestId"))
+        {
+            session.cancel(&id);
+        }
+        // A 2026-07-28 server may end a `subscriptions/listen` request this way.
+        if self.service.role() == Role::Client {
+            self.service.notify(notification, self.sender);
+        }
+    }
+
+    pub(crate) fn response(&self, response: Response) {
+        match (self.sender.session(), response.id) {
+            (Some(session), Some(id)) => {
+                session.pending().settle(&id, response.outcome.map_err(Error::from));
+            }
+            _ => tracing::debug!(error = ?response.outcome.err(), "a response answers no request"),
+        }
+    }
+
+    pub(crate) fn bad_frame(&self, bad: &BadFrame) -> Option<Message> {
+        if let (Intent::Response, Some(id), Some(session)) =
+            (bad.intent, &bad.id, self.sender.session())
+        {
+            let problem = format!("the peer's reply cannot be used: {}", bad.error.message);
+            session.pending().settle(id, Err(Error::new(ErrorKind::Protocol, problem)));
+        }
+        bad.answer()
+            .filter(|_| self.service.role() == Role::Server || bad.intent == Intent::Request)
+    }
+}

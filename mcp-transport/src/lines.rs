@@ -1,0 +1,105 @@
+//! Messages as lines on a byte stream.
+
+use std::io;
+use std::task::Poll;
+
+use bytes::{Buf, Bytes, BytesMut};
+use tandem_mcp_core::rpc::BadFrame;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::Queue;
+
+const READ_SIZE: usize = 64 << 10;
+/// How much of each end of an oversized line is kept to find its id.
+const KEPT_END: usize = 1024;
+
+/// Splits input into lines, holding little more than `limit` bytes however long a line is.
+pub(crate) struct LineReader<R> {
+    input: R,
+    limit: usize,
+    buffer: BytesMut,
+    /// How much of the buffer is known to hold no line end.
+    searched: usize,
+    /// The start of an oversized line whose middle is being thrown away.
+    oversized: Option<Vec<u8>>,
+}
+
+impl<R: AsyncRead + Unpin> LineReader<R> {
+    pub(crate) fn new(input: R, limit: usize) -> Self {
+        Self { input, limit, buffer: BytesMut::new(), searched: 0, oversized: None }
+    }
+
+    /// Reads more. False at the end of input, where a last line needs no line end.
+    pub(crate) async fn fill(&mut self) -> io::Result<bool> {
+        if self.buffer.capacity() - self.buffer.len() < READ_SIZE / 4 {
+            self.buffer.reserve(READ_SIZE);
+        }
+        let read = self.input.read_buf(&mut self.buffer).await?;
+        if read == 0 {
+            self.buffer.extend_from_slice(b"\n");
+        } else if read >= READ_SIZE / 4 {
+            // A fast sender must not get far ahead of the handlers.
+            let_others_run().await;
+        }
+        Ok(read > 0)
+    }
+
+    /// The next whole line that is not blank, if one has been read.
+    pub(crate) fn next_line(&mut self) -> Option<Result<Bytes, BadFrame>> {
+        while let Some(at) = memchr::memchr(b'\n', &self.buffer[self.searched..]) {
+            let end = std::mem::take(&mut self.searched) + at;
+            let line = self.buffer.split_to(end + 1).freeze();
+            let length = line.trim_ascii_end().len();
+            let head = self.oversized.take();
+            if head.is_some() || length > self.limit {
+                let head = head.as_deref().unwrap_or(&line[..KEPT_END.min(length)]);
+                let tail = &line[length.saturating_sub(KEPT_END)..];
+                return Some(Err(BadFrame::too_large(head, tail, self.limit)));
+            }
+            if length > 0 {
+                return Some(Ok(line));
+            }
+        }
+        let allowed = if self.oversized.is_some() { 0 } else { self.limit };
+        if self.buffer.len() > allowed.saturating_add(KEPT_END) {
+            self.oversized.get_or_insert_with(|| self.buffer[..KEPT_END].to_vec());
+            self.buffer.advance(self.buffer.len() - KEPT_END);
+        }
+        self.searched = self.buffer.len();
+        None
+    }
+}
+
+/// Writes a queue's messages until it closes. As the only writer, it never tears a frame.
+pub(crate) async fn write_lines(
+    queue: &Queue,
+    mut output: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    let mut lines = Vec::new();
+    while let Some(first) = queue.next_batch().await {
+        // Handlers that are ready to run get to share this write.
+        let_others_run().await;
+        for message in first.into_iter().chain(queue.take_now()) {
+            lines.extend_from_slice(&message);
+            lines.push(b'\n');
+        }
+        output.write_all(&lines).await?;
+        output.flush().await?;
+        lines.clear();
+        lines.shrink_to(16 * READ_SIZE);
+    }
+    output.shutdown().await
+}
+
+/// Goes to the back of the run queue. Tokio's `yield_now` would also poll for I/O, a system call.
+async fn let_others_run() {
+    let mut yielded = false;
+    std::future::poll_fn(|cx| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}

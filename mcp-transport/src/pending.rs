@@ -1,0 +1,149 @@
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::task::{Context, Poll, ready};
+
+use parking_lot::Mutex;
+use tandem_mcp_core::rpc::Notification;
+use tandem_mcp_core::{RawObject, RequestId};
+use tokio::sync::oneshot;
+
+use crate::{Error, ErrorKind, Session};
+
+/// The requests that this end has sent and still waits for. Both roles use it.
+#[derive(Default)]
+pub struct Pending {
+    last_id: AtomicI64,
+    table: Mutex<Table>,
+}
+
+/// Boxed, so that an idle session pays one word for it.
+#[derive(Default)]
+enum Table {
+    #[default]
+    Empty,
+    Open(Box<Waiters>),
+    Closed(Error),
+}
+
+#[derive(Default)]
+struct Waiters(HashMap<i64, Waiter>);
+
+struct Waiter {
+    outcome: oneshot::Sender<Result<RawObject, Error>>,
+    listener: Option<Arc<dyn Listener>>,
+}
+
+/// Takes the notifications that belong to one request, without ever waiting.
+pub trait Listener: Send + Sync {
+    /// Takes one.
+    fn notify(&self, notification: Notification);
+}
+
+impl Pending {
+    /// An id that this end has not used.
+    pub fn next_id(&self) -> RequestId {
+        self.next_number().into()
+    }
+
+    /// Hands a request's outcome to whoever waits for it. A late or unknown one is ignored.
+    pub fn settle(&self, id: &RequestId, outcome: Result<RawObject, Error>) {
+        if let Some(waiter) = id.as_i64().and_then(|id| self.remove(id)) {
+            _ = waiter.outcome.send(outcome);
+        }
+    }
+
+    /// The listener of a request that still waits.
+    pub fn listener(&self, id: &RequestId) -> Option<Arc<dyn Listener>> {
+        let Table::Open(waiters) = &*self.table.lock() else { return None };
+        waiters.0.get(&id.as_i64()?)?.listener.clone()
+    }
+
+    /// Fails every request, now and later, with the first `cause` given.
+    pub fn close(&self, cause: Error) {
+        let mut table = self.table.lock();
+        if matches!(*table, Table::Closed(_)) {
+            return;
+        }
+        if let Table::Open(waiters) = std::mem::replace(&mut *table, Table::Closed(cause.clone())) {
+            for waiter in waiters.0.into_values() {
+                _ = waiter.outcome.send(Err(cause.clone()));
+            }
+        }
+    }
+
+    fn next_number(&self) -> i64 {
+        self.last_id.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    fn insert(&self, id: i64, waiter: Waiter) {
+        match &mut *self.table.lock() {
+            Table::Open(waiters) => _ = waiters.0.insert(id, waiter),
+            Table::Closed(cause) => _ = waiter.outcome.send(Err(cause.clone())),
+            empty => *empty = Table::Open(Box::new(Waiters([(id, waiter)].into()))),
+        }
+    }
+
+    fn remove(&self, id: i64) -> Option<Waiter> {
+        let mut table = self.table.lock();
+        let Table::Open(waiters) = &mut *table else { return None };
+        let waiter = waiters.0.remove(&id);
+        if waiters.0.is_empty() {
+            *table = Table::Empty;
+        }
+        waiter
+    }
+}
+
+/// The place of one request in a session's [`Pending`] table. It resolves to the outcome.
+pub struct Ticket {
+    session: Arc<Session>,
+    id: i64,
+    outcome: oneshot::Receiver<Result<RawObject, Error>>,
+    settled: bool,
+    cancel: Option<Box<dyn FnOnce(RequestId) + Send + Sync>>,
+}
+
+impl Ticket {
+    /// Reserves an id for a request that is about to be sent.
+    pub fn new(session: Arc<Session>, listener: Option<Arc<dyn Listener>>) -> Self {
+        let id = session.pending().next_number();
+        let (sender, outcome) = oneshot::channel();
+        session.pending().insert(id, Waiter { outcome: sender, listener });
+        Self { session, id, outcome, settled: false, cancel: None }
+    }
+
+    /// The id to send the request under.
+    pub fn id(&self) -> RequestId {
+        self.id.into()
+    }
+
+    /// Says how to tell the peer, should the ticket be dropped before the answer comes.
+    pub fn on_abandon(&mut self, cancel: impl FnOnce(RequestId) + Send + Sync + 'static) {
+        self.cancel = Some(Box::new(cancel));
+    }
+}
+
+impl Future for Ticket {
+    type Output = Result<RawObject, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let outcome = ready!(Pin::new(&mut self.outcome).poll(cx));
+        self.settled = true;
+        Poll::Ready(
+            outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Closed, "the session ended"))),
+        )
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if !self.settled
+            && self.session.pending().remove(self.id).is_some()
+            && let Some(cancel) = self.cancel.take()
+        {
+            cancel(self.id());
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The seam between transports and whatever answers requests.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tandem_mcp_core::Revision;
+use tandem_mcp_core::rpc::{Notification, Request};
+
+use crate::{Limits, Responder, Session, Signal, TransportContext};
+
+/// What answers a peer's requests: a server, or the handlers of a client.
+///
+/// A transport calls these from its reader, so they must return at once and run no user's code.
+pub trait Service: Send + Sync + 'static {
+    /// The work of answering one request. The transport polls it to its end.
+    fn call(&self, incoming: Incoming) -> BoxFuture<'static, ()>;
+
+    /// Takes any notification but a cancellation, which the transport handles.
+    fn notify(&self, notification: Notification, sender: &Sender);
+
+    /// The bounds for the transport to hold.
+    fn limits(&self) -> &Limits;
+
+    /// The revisions that it speaks, newest first.
+    fn revisions(&self) -> &[Revision] {
+        Revision::ALL
+    }
+
+    /// Which end it is.
+    fn role(&self) -> Role {
+        Role::Server
+    }
+
+    /// A session's stream for messages that belong to no request has opened.
+    fn channel_opened(&self, _sender: &Sender) {}
+
+    /// A client's transport passed over a line that is no message, such as a banner.
+    fn skipped(&self, _line: &[u8]) {}
+}
+
+/// One end of a connection.
+///
+/// A server answers what it cannot read, and stops reading while its peer does. A client does
+/// neither, so that two ends never trade errors or wait for each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It is connected to.
+    Server,
+    /// It connects.
+    Client,
+}
+
+/// A request with all that is needed to answer it.
+#[derive(Debug)]
+pub struct Incoming {
+    /// What is asked.
+    pub request: Request,
+    /// Who asks.
+    pub sender: Sender,
+    /// Where the answer goes.
+    pub responder: Responder,
+}
+
+/// Who sent a message.
+#[derive(Clone, Debug)]
+pub struct Sender {
+    /// How it came.
+    pub transport: TransportContext,
+    /// What is remembered of its sender.
+    pub scope: Scope,
+    /// Raised when the transport takes no more input, so that open-ended work should end.
+    pub closing: Arc<Signal>,
+}
+
+/// What is remembered between one sender's messages.
+#[derive(Clone, Debug)]
+pub enum Scope {
+    /// They share a connection or an HTTP session.
+    Session(Arc<Session>),
+    /// Each stands alone, but the server may keep a handler waiting for the next.
+    Request,
+    /// Nothing may be kept. A request that declares no revision is on this one.
+    Stateless(Revision),
+}
+
+impl Sender {
+    /// The connection or HTTP session that the message belongs to.
+    pub fn session(&self) -> Option<&Arc<Session>> {
+        match &self.scope {
+            Scope::Session(session) => Some(session),
+            _ => None,
+        }
+    }
+
+    /// The revision of a message that declares none; `None` before the handshake.
+    pub fn assumed_revision(&self) -> Option<Revision> {
+        match &self.scope {
+            Scope::Session(session) => session.handshake().map(|handshake| handshake.revision),
+            Scope::Request => None,
+            Scope::Stateless(revision) => Some(*revision),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+use std::any::Any;
+use std::fmt;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use tandem_mcp_core::json::ObjectWriter;
+use tandem_mcp_core::rpc::Message;
+use tandem_mcp_core::{Method, RawJson, RawObject, Revision};
+
+use crate::running::Running;
+use crate::{Error, ErrorKind, Outbox, Pending, Queue, Ticket};
+
+/// What one end remembers of its peer, for a connection or an HTTP session. It is only data: no
+/// task belongs to it.
+#[derive(Default)]
+pub struct Session {
+    id: Option<SessionId>,
+    handshake: OnceLock<Handshake>,
+    log_severity: AtomicU8,
+    pending: Pending,
+    pub(crate) running: Mutex<Option<Box<Running>>>,
+    channel: Mutex<Option<Arc<Queue>>>,
+    attachment: OnceLock<Box<dyn Any + Send + Sync>>,
+}
+
+/// What `initialize` settled.
+#[derive(Clone, Debug)]
+pub struct Handshake {
+    /// The agreed revision.
+    pub revision: Revision,
+    /// What the client can do.
+    pub capabilities: RawJson,
+    /// Who the client says it is.
+    pub client_info: RawJson,
+}
+
+impl Session {
+    /// A session that its peer names by `id`.
+    pub fn with_id(id: SessionId) -> Self {
+        Self { id: Some(id), ..Self::default() }
+    }
+
+    /// The id of an HTTP session.
+    pub fn id(&self) -> Option<SessionId> {
+        self.id
+    }
+
+    /// What `initialize` settled.
+    pub fn handshake(&self) -> Option<&Handshake> {
+        self.handshake.get()
+    }
+
+    /// Records the handshake. False if there has been one.
+    pub fn shake_hands(&self, handshake: Handshake) -> bool {
+        self.handshake.set(handshake).is_ok()
+    }
+
+    /// The severity of the least severe log lines that the client wants.
+    pub fn log_severity(&self) -> u8 {
+        self.log_severity.load(Ordering::Relaxed)
+    }
+
+    /// Records `logging/setLevel`.
+    pub fn set_log_severity(&self, severity: u8) {
+        self.log_severity.store(severity, Ordering::Relaxed);
+    }
+
+    /// The requests that this end waits for.
+    pub fn pending(&self) -> &Pending {
+        &self.pending
+    }
+
+    /// The queue for messages that belong to no request, if the peer has opened one.
+    pub fn channel(&self) -> Option<Arc<Queue>> {
+        self.channel.lock().clone()
+    }
+
+    /// Makes `queue` the channel, and closes the one before it.
+    pub fn set_channel(&self, queue: Arc<Queue>) {
+        if let Some(old) = self.channel.lock().replace(queue) {
+            old.close();
+        }
+    }
+
+    /// The service's own value for this session, which is dropped with it.
+    ///
+    /// # Panics
+    /// If the session has a value of another type.
+    pub fn attachment<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> &T {
+        let attachment = self.attachment.get_or_init(|| Box::new(make()));
+        attachment.downcast_ref().expect("a session belongs to one service")
+    }
+
+    /// Sends a request on the stream of the call that `outbox` belongs to, and waits for the answer.
+    /// Dropping the future cancels the request.
+    pub async fn request(
+        self: &Arc<Self>,
+        outbox: &Outbox,
+        method: &Method,
+        params: impl FnOnce(&mut ObjectWriter<'_>),
+    ) -> Result<RawObject, Error> {
+        outbox.room().await;
+        let mut ticket = Ticket::new(self.clone(), None);
+        if !outbox.push(Message::request(&ticket.id(), method, params)) {
+            return Err(Error::new(ErrorKind::Closed, "the call's stream has closed"));
+        }
+        let (session, stream) = (self.clone(), outbox.queue().clone());
+        ticket.on_abandon(move |id| {
+            if !stream.push(Message::cancellation(&id))
+                && let Some(channel) = session.channel()
+            {
+                channel.push(Message::cancellation(&id));
+            }
+        });
+        ticket.await
+    }
+
+    /// Ends the session: this end's requests fail with `cause`, and the peer's are cancelled.
+    pub fn close(&self, cause: Error) {
+        self.pending.close(cause);
+        self.cancel_all();
+        if let Some(channel) = self.channel() {
+            channel.close();
+        }
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("handshake", &self.handshake()).finish_non_exhaustive()
+    }
+}
+
+/// The name of an HTTP session: 128 random bits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SessionId([u8; 16]);
+
+impl SessionId {
+    /// An id that nobody can guess.
+    pub fn random() -> Self {
+        let mut bytes = [0; 16];
+        getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+        Self(bytes)
+    }
+
+    /// The id that `text` spells, as `Display` writes it.
+    pub fn parse(text: &str) -> Option<Self> {
+        let number = u128::from_str_radix(text, 16).ok().filter(|_| text.len() == 32)?;
+        Some(Self(number.to_be_bytes()))
+    }
+}
+
+impl fmt::Display for SessionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl fmt::Debug for SessionId {
+    /// Not the id itself, which lets its holder use the session.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SessionId(..)")
+    }
+}

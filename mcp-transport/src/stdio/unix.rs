@@ -1,0 +1,57 @@
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+use tokio::net::UnixStream;
+use tokio::net::unix::pipe;
+
+use super::{Input, Output, read_on_thread};
+
+pub(super) fn take() -> io::Result<(Input, Output)> {
+    // The copies close on exec, so children never inherit them.
+    let (input, output) = (private_copy(io::stdin())?, private_copy(io::stdout())?);
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    rustix::stdio::dup2_stdout(io::stderr())?;
+
+    let input: Input = match Kind::of(&input)? {
+        Kind::Pipe => Box::new(pipe::Receiver::from_file(input)?),
+        Kind::Socket => Box::new(socket(input)?),
+        Kind::Blocking => read_on_thread(input)?,
+    };
+    let output: Output = match Kind::of(&output)? {
+        Kind::Pipe => Box::new(pipe::Sender::from_file(output)?),
+        Kind::Socket => Box::new(socket(output)?),
+        Kind::Blocking => Box::new(tokio::fs::File::from_std(output)),
+    };
+    Ok((input, output))
+}
+
+enum Kind {
+    Pipe,
+    Socket,
+    /// A file or a terminal, or whatever stderr shares: `eprintln!` panics if it would block.
+    Blocking,
+}
+
+impl Kind {
+    fn of(stream: &File) -> io::Result<Self> {
+        let (stream, stderr) = (stream.metadata()?, private_copy(io::stderr())?.metadata()?);
+        Ok(match stream.file_type() {
+            _ if (stream.dev(), stream.ino()) == (stderr.dev(), stderr.ino()) => Self::Blocking,
+            kind if kind.is_fifo() => Self::Pipe,
+            kind if kind.is_socket() => Self::Socket,
+            _ => Self::Blocking,
+        })
+    }
+}
+
+fn private_copy(stream: impl AsFd) -> io::Result<File> {
+    stream.as_fd().try_clone_to_owned().map(File::from)
+}
+
+fn socket(stream: File) -> io::Result<UnixStream> {
+    let socket = std::os::unix::net::UnixStream::from(OwnedFd::from(stream));
+    socket.set_nonblocking(true)?;
+    UnixStream::from_std(socket)
+}
