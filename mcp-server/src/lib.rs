@@ -1,1 +1,5 @@
 //! Model Context Protocol servers for Tandem.
+
+mod arguments;
+mod schema;
+mod uri_template;

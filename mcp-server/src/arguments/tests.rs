@@ -1,0 +1,238 @@
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use schemars::{JsonSchema, SchemaGenerator};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tandem_mcp_core::RawJson;
+
+use super::Decoder;
+use crate::schema::{Derived, Purpose, encode};
+
+fn decoder<T: JsonSchema>() -> Decoder {
+    let derived = Derived::new(Purpose::Input, &SchemaGenerator::subschema_for::<T>);
+    Decoder::new(encode(&derived.root, &[]), derived.checks).unwrap()
+}
+
+fn decode<T: JsonSchema + DeserializeOwned>(json: Value) -> Result<T, String> {
+    decoder::<T>().decode(&json.into())
+}
+
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+struct One<T> {
+    x: T,
+}
+
+fn field<T: JsonSchema + DeserializeOwned>(x: Value) -> Result<T, String> {
+    decode::<One<T>>(json!({"x": x})).map(|one| one.x)
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Search {
+    max_depth: Option<u8>,
+    #[serde(default)]
+    exact: bool,
+    note: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Unit {
+    Celsius,
+    Kelvin,
+}
+
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(tag = "kind")]
+enum Shape {
+    Circle { radius: u8 },
+    Query(Search),
+}
+
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+enum Expression {
+    Number(i32),
+    Sum(Vec<Expression>),
+}
+
+#[test]
+fn well_formed_input_is_read_once_and_builds_no_tree() {
+    let decoder = decoder::<One<Vec<(Search, Unit, BTreeMap<u32, Expression>)>>>();
+    let json = json!({"x": [[{"maxDepth": 1}, "kelvin", {"7": {"Sum": [{"Number": 1}]}}]]});
+    decoder.decode::<One<Vec<(Search, Unit, BTreeMap<u32, Expression>)>>>(&json.into()).unwrap();
+    assert!(decoder.tree.get().is_none());
+}
+
+#[test]
+fn values_are_converted_where_nothing_is_lost() {
+    assert_eq!(field(json!("10")), Ok(10));
+    assert_eq!(field(json!(30.0)), Ok(30));
+    assert_eq!(field(json!("30.0")), Ok(30));
+    assert_eq!(field(json!("0.5")), Ok(0.5));
+    assert_eq!(field(json!("true")), Ok(true));
+    assert_eq!(field(json!("9007199254740993")), Ok(9_007_199_254_740_993_i64));
+    assert_eq!(field(json!(u64::MAX.to_string())), Ok(u64::MAX));
+}
+
+#[test]
+fn conversion_reaches_any_depth() {
+    assert_eq!(field(json!(r#"[["1", 2.0], "[3]"]"#)), Ok(vec![vec![1, 2], vec![3]]));
+    assert_eq!(field(json!({"1": "2"})), Ok(BTreeMap::from([(1, 2)])));
+    assert_eq!(field(json!(["1", "2"])), Ok((1, "2".to_owned())));
+    assert_eq!(field(json!([null, "1"])), Ok(vec![None, Some(1)]));
+    assert_eq!(field(json!({"kind": "Circle", "radius": "3"})), Ok(Shape::Circle { radius: 3 }));
+    assert_eq!(
+        field(json!({"Sum": [r#"{"Number": "1"}"#]})),
+        Ok(Expression::Sum(vec![Expression::Number(1)]))
+    );
+}
+
+#[test]
+fn text_stays_text() {
+    let mixed = json!(["123", "[1]", "4"]);
+    assert_eq!(field(mixed), Ok(("123".to_owned(), json!("[1]"), 4)));
+}
+
+#[test]
+fn a_lossy_conversion_is_refused() {
+    assert_eq!(field::<i64>(json!(0.5)).unwrap_err(), "`x` must be an integer");
+    assert_eq!(field::<i64>(json!(9007199254740993.0)).unwrap_err(), "`x` must be an integer");
+    assert_eq!(field::<i64>(json!("007")).unwrap_err(), "`x` must be an integer");
+    assert_eq!(field::<String>(json!(1.10)).unwrap_err(), "`x` must be a string, not a number");
+    assert_eq!(field::<bool>(json!(1)).unwrap_err(), "`x` must be true or false");
+    assert_eq!(
+        field::<One<u8>>(json!([1])).unwrap_err(),
+        "`x` must be an object with `x`, not an array"
+    );
+}
+
+#[test]
+fn blanks_count_as_absent_unless_they_are_values() {
+    let blanks = json!({"maxDepth": "", "exact": null, "note": ""});
+    assert_eq!(decode(blanks), Ok(Search { note: Some(String::new()), ..Search::default() }));
+    assert_eq!(field::<i64>(Value::Null).unwrap_err(), "`x` must be an integer, not null");
+}
+
+#[test]
+fn null_means_the_default_of_an_option_too() {
+    #[derive(Deserialize, JsonSchema)]
+    struct Page {
+        #[serde(default = "ten")]
+        size: Option<u8>,
+    }
+    fn ten() -> Option<u8> {
+        Some(10)
+    }
+    assert_eq!(decode::<Page>(json!({"size": null})).unwrap().size, Some(10));
+}
+
+#[test]
+fn an_unknown_key_is_ignored_unless_denied() {
+    #[derive(Debug, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields)]
+    struct Closed {
+        _a: Option<u8>,
+    }
+    assert_eq!(decode(json!({"toolCallId": "1"})), Ok(Search::default()));
+    let refusal = decode::<Closed>(json!({"toolCallId": "1"})).unwrap_err();
+    assert_eq!(refusal, "`toolCallId` is unknown: the fields are `_a`");
+}
+
+#[test]
+fn a_respelled_key_is_never_dropped() {
+    #[derive(Debug, Deserialize, JsonSchema)]
+    struct Flat {
+        #[serde(flatten)]
+        _search: Search,
+    }
+    let wrong = json!({"kind": "Query", "max_depth": 2});
+    let advice = |path: &str| format!("`{path}` is unknown: write `maxDepth`");
+    assert_eq!(decode::<Search>(wrong.clone()).unwrap_err(), advice("max_depth"));
+    assert_eq!(decode::<Flat>(wrong.clone()).unwrap_err(), advice("max_depth"));
+    assert_eq!(field::<Shape>(wrong.clone()).unwrap_err(), advice("x.max_depth"));
+    assert_eq!(field::<Vec<Search>>(json!([{}, wrong])).unwrap_err(), advice("x[1].max_depth"));
+}
+
+#[test]
+fn an_alias_holds_on_the_forgiving_path_too() {
+    #[derive(Deserialize, JsonSchema)]
+    struct Aliased {
+        #[serde(alias = "old")]
+        new: u8,
+        count: u8,
+    }
+    let aliased = decode::<Aliased>(json!({"old": 1, "count": "2", "toolCallId": "a"})).unwrap();
+    assert_eq!((aliased.new, aliased.count), (1, 2));
+}
+
+#[test]
+fn a_refusal_has_the_path_and_what_belongs_there() {
+    assert_eq!(
+        field::<Vec<One<Unit>>>(json!([{"x": "C"}, {}])).unwrap_err(),
+        r#"`x[0].x` must be one of "celsius", "kelvin"; `x[1].x` is missing: expected one of "celsius", "kelvin""#
+    );
+    assert_eq!(
+        field::<Shape>(json!({"kind": "Circle", "radius": 300})).unwrap_err(),
+        "`x.radius` must be an integer of at least 0 and at most 255"
+    );
+    assert_eq!(
+        field::<Shape>(json!({"kind": "Square"})).unwrap_err(),
+        r#"`x` must be an object with `kind`: "Circle" and `radius`, or an object with `kind`: "Query""#
+    );
+    assert_eq!(
+        field::<Vec<One<Ipv4Addr>>>(json!([{"x": "10.0.0.1"}, {"a": 1, "x": "home"}])).unwrap_err(),
+        "`x[1].x` is invalid: invalid IPv4 address syntax"
+    );
+}
+
+#[test]
+fn limits_that_the_type_cannot_express_are_enforced() {
+    #[derive(Debug, Deserialize, JsonSchema)]
+    struct Limited {
+        #[schemars(range(min = 1, max = 5))]
+        _stars: Option<u8>,
+        #[schemars(length(max = 2))]
+        _code: Option<String>,
+        #[schemars(extend("enum" = ["a", "b"]))]
+        _mode: Option<String>,
+    }
+    let refusal = |json| field::<Vec<Limited>>(json!([json])).unwrap_err();
+    field::<Vec<Limited>>(json!([{"_stars": "5", "_code": "éé", "_mode": "a"}])).unwrap();
+    assert_eq!(
+        refusal(json!({"_stars": 6})),
+        "`x[0]._stars` must be an integer of at least 1 and at most 5"
+    );
+    assert_eq!(
+        refusal(json!({"_code": "abc"})),
+        "`x[0]._code` must be a string of at most 2 characters"
+    );
+    assert_eq!(refusal(json!({"_mode": "c"})), r#"`x[0]._mode` must be one of "a", "b""#);
+}
+
+#[test]
+fn a_repeated_key_is_refused() {
+    let twice = RawJson::parse(r#"{"x": 1, "x": 2}"#).unwrap();
+    assert_eq!(decoder::<One<u8>>().decode::<One<u8>>(&twice).unwrap_err(), "duplicate field `x`");
+}
+
+#[test]
+fn ambiguous_unions_cannot_multiply_the_work() {
+    #[derive(JsonSchema)]
+    #[serde(untagged)]
+    #[expect(dead_code)]
+    enum Either {
+        Left(Vec<Either>),
+        Right(Vec<Either>),
+    }
+    let nested = (0..60).fold(json!(true), |inner, _| json!([inner]));
+    let refusal = decoder::<One<Either>>().decode::<One<u8>>(&json!({"x": nested}).into());
+    assert!(refusal.unwrap_err().contains("nested too deeply"));
+}
+
+#[test]
+fn a_refusal_stays_short() {
+    let refusal = field::<Vec<u8>>(json!(vec!["x"; 10_000])).unwrap_err();
+    assert!(refusal.len() < 1000, "{refusal}");
+}

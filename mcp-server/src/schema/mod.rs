@@ -1,0 +1,101 @@
+//! JSON Schemas that every host accepts, derived from Rust types.
+
+mod form;
+mod portable;
+mod probe;
+mod simplify;
+#[cfg(test)]
+mod tests;
+#[cfg_attr(not(feature = "validation"), path = "no_validator.rs")]
+mod validator;
+
+use percent_encoding::percent_decode_str;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+use tandem_mcp_core::{JsonObject, RawJson};
+
+pub(crate) use self::form::Form;
+pub(crate) use self::portable::{Derived, Purpose};
+pub(crate) use self::probe::{absent, field_names};
+pub(crate) use self::validator::Validator;
+
+/// What must be checked about a value beyond decoding it into its type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Checks {
+    /// The schema only restates the type.
+    None,
+    /// Ranges, lengths or allowed values, which reviewing the arguments covers.
+    Limits,
+    /// Anything else, such as a pattern: it takes a [`Validator`].
+    Full,
+}
+
+impl Checks {
+    /// What a keyword calls for, unless the type is known to enforce it.
+    fn for_keyword(keyword: &str) -> Self {
+        match keyword {
+            "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" | "minLength"
+            | "maxLength" | "minItems" | "maxItems" | "uniqueItems" | "minProperties"
+            | "maxProperties" => Self::Limits,
+            "pattern" | "patternProperties" | "propertyNames" | "multipleOf" | "contains"
+            | "not" | "if" | "dependentRequired" | "dependentSchemas" => Self::Full,
+            _ => Self::None,
+        }
+    }
+}
+
+/// The array under `keyword`, empty if there is none.
+pub(crate) fn list<'s>(schema: &'s Value, keyword: &str) -> &'s [Value] {
+    schema.get(keyword).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// The members of a union.
+pub(crate) fn alternatives(schema: &Value) -> impl Iterator<Item = &Value> {
+    list(schema, "anyOf").iter().chain(list(schema, "oneOf"))
+}
+
+/// The part of `root` that the `$ref` of `schema` points to.
+pub(crate) fn resolve<'s>(schema: &Value, root: &'s Value) -> Option<&'s Value> {
+    let pointer = schema.get("$ref")?.as_str()?.strip_prefix('#')?;
+    root.pointer(&percent_decode_str(pointer).decode_utf8().ok()?)
+}
+
+/// The properties of an object's schema: those in `order` first, then the required ones, which
+/// schemars lists as they were declared.
+pub(crate) fn properties_in_order<'s>(
+    object: &'s JsonObject,
+    order: &[&str],
+) -> Vec<(&'s String, &'s Value)> {
+    let required = object.get("required").and_then(Value::as_array).into_iter().flatten();
+    let order: Vec<_> = order.iter().copied().chain(required.filter_map(Value::as_str)).collect();
+    let mut properties: Vec<_> =
+        object.get("properties").and_then(Value::as_object).into_iter().flatten().collect();
+    properties
+        .sort_by_key(|(name, _)| order.iter().position(|it| it == name).unwrap_or(usize::MAX));
+    properties
+}
+
+/// Writes an object's schema with its properties in `order`, which a `JsonObject` cannot keep.
+pub(crate) fn encode(object: &JsonObject, order: &[&str]) -> RawJson {
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Part<'s> {
+        Plain(&'s Value),
+        Properties(#[serde(serialize_with = "as_map")] Vec<(&'s String, &'s Value)>),
+        Root(#[serde(serialize_with = "as_map")] Vec<(&'s String, Part<'s>)>),
+    }
+    fn as_map<S: Serializer>(
+        pairs: &[(&String, impl Serialize)],
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        to.collect_map(pairs.iter().map(|(key, value)| (key, value)))
+    }
+
+    let parts = object.iter().map(|(keyword, value)| match keyword.as_str() {
+        "properties" => (keyword, Part::Properties(properties_in_order(object, order))),
+        _ => (keyword, Part::Plain(value)),
+    });
+    let mut parts: Vec<_> = parts.collect();
+    parts.sort_by_key(|(keyword, _)| *keyword != "type");
+    RawJson::encode(&Part::Root(parts)).expect("JSON values can be written")
+}

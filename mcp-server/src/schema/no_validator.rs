@@ -1,0 +1,19 @@
+//! Stands in for full JSON Schema validation when the `validation` feature is off.
+
+use serde_json::Value;
+use tandem_mcp_core::JsonObject;
+
+/// Cannot be made, so a schema that needs it is refused rather than left unenforced.
+pub(crate) enum Validator {}
+
+impl Validator {
+    pub(crate) fn new(_: &JsonObject) -> Result<Self, String> {
+        Err("a pattern or a hand-written schema is enforced by the `validation` feature of \
+             tandem-mcp, which is off; turn it on"
+            .into())
+    }
+
+    pub(crate) fn check(&self, _: &Value) -> Result<(), String> {
+        match *self {}
+    }
+}

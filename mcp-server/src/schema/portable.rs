@@ -1,0 +1,191 @@
+//! Rewrites what schemars derives into the plain dialect that hosts and model providers share.
+//! One schema that a host cannot read often makes it drop every tool of the server.
+
+use std::collections::BTreeSet;
+
+use schemars::generate::SchemaSettings;
+use schemars::{Schema, SchemaGenerator};
+use serde_json::{Value, json};
+use tandem_mcp_core::JsonObject;
+
+use super::{Checks, resolve, simplify};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Input,
+    Output,
+    Form,
+}
+
+/// A portable schema.
+pub(crate) struct Derived {
+    pub(crate) root: JsonObject,
+    pub(crate) checks: Checks,
+}
+
+impl Derived {
+    /// Derives the schema that `describe` gives, typically `SchemaGenerator::subschema_for`.
+    pub(crate) fn new(purpose: Purpose, describe: &dyn Fn(&mut SchemaGenerator) -> Schema) -> Self {
+        let settings = SchemaSettings::draft2020_12();
+        let mut generator = match purpose {
+            Purpose::Output => settings.for_serialize(),
+            Purpose::Input | Purpose::Form => settings.for_deserialize(),
+        }
+        .into_generator();
+        let mut root = describe(&mut generator).to_value();
+        let source = Value::from_iter([("$defs", generator.take_definitions(false))]);
+
+        let mut rewriter =
+            Rewriter { purpose, source: &source, kept: Vec::new(), checks: Checks::None };
+        rewriter.rewrite(&mut root, Place::Root);
+        let mut definitions = JsonObject::new();
+        while let Some(target) = rewriter.kept.pop() {
+            let mut named = source["$defs"].as_object().into_iter().flatten();
+            if let Some((name, _)) = named.find(|(_, schema)| std::ptr::eq(*schema, target))
+                && !definitions.contains_key(name)
+            {
+                let mut definition = target.clone();
+                rewriter.rewrite(&mut definition, Place::Part);
+                definitions.insert(name.clone(), definition);
+            }
+        }
+        if !definitions.is_empty() {
+            root["$defs"] = definitions.into();
+        }
+        // The same text whether or not some crate turns on serde_json's `preserve_order`.
+        root.sort_all_objects();
+        Self { root: simplify::into_object(root), checks: rewriter.checks }
+    }
+
+    /// Insists on an object with `properties`, as the root of arguments and forms must be.
+    pub(crate) fn into_object(mut self) -> Result<Self, String> {
+        let is_union = ["anyOf", "oneOf", "allOf"].iter().any(|it| self.root.contains_key(*it));
+        if is_union || self.root.get("type").is_some_and(|name| name != "object") {
+            return Err("the type must be a struct with named fields, or a map; \
+                        put an enum, a list or a single value into a named field"
+                .into());
+        }
+        self.root.insert("type".into(), "object".into());
+        self.root.entry("properties").or_insert_with(|| json!({}));
+        Ok(self)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Root,
+    /// A field that may be left out.
+    Optional,
+    /// A required field, or an item.
+    Member,
+    /// A member of a union, or a definition.
+    Part,
+}
+
+struct Rewriter<'s> {
+    purpose: Purpose,
+    /// Holds the `$defs` as schemars wrote them.
+    source: &'s Value,
+    /// Definitions that a remaining `$ref` points to.
+    kept: Vec<&'s Value>,
+    checks: Checks,
+}
+
+impl<'s> Rewriter<'s> {
+    fn rewrite(&mut self, schema: &mut Value, place: Place) {
+        let mut node = simplify::into_object(schema.take());
+        let is_member = matches!(place, Place::Optional | Place::Member);
+
+        // A Rust enum arrives behind a `$ref`, so these values were put on a wider type.
+        if is_member && node.contains_key("enum") {
+            self.require(Checks::Limits);
+        }
+        if place == Place::Optional && self.purpose != Purpose::Output {
+            let was_nullable = simplify::drop_null(&mut node);
+            // serde would read a null as `None`, where it should mean the default.
+            if was_nullable && node.contains_key("default") {
+                self.require(Checks::Limits);
+            }
+        }
+        self.inline(&mut node, place);
+        simplify::fold_unit_variants(&mut node, self.purpose == Purpose::Form);
+        self.require(simplify::checks(&node));
+        simplify::replace_format(&mut node);
+        self.rewrite_children(&mut node);
+        simplify::complete_array(&mut node);
+        if is_member {
+            simplify::spell_out_any(&mut node);
+        }
+        if self.purpose != Purpose::Output {
+            simplify::prefer_any_of(&mut node);
+        }
+        *schema = node.into();
+    }
+
+    fn rewrite_children(&mut self, node: &mut JsonObject) {
+        let required = node.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+        for (keyword, value) in node {
+            match (keyword.as_str(), value) {
+                ("properties", Value::Object(properties)) => {
+                    for (name, property) in properties {
+                        let is_required = required.iter().any(|it| it == name);
+                        let place = if is_required { Place::Member } else { Place::Optional };
+                        self.rewrite(property, place);
+                    }
+                }
+                ("patternProperties", Value::Object(members)) => {
+                    members.values_mut().for_each(|it| self.rewrite(it, Place::Member));
+                }
+                ("prefixItems", Value::Array(members)) => {
+                    members.iter_mut().for_each(|it| self.rewrite(it, Place::Member));
+                }
+                ("anyOf" | "oneOf" | "allOf", Value::Array(parts)) => {
+                    parts.iter_mut().for_each(|it| self.rewrite(it, Place::Part));
+                }
+                ("items", member)
+                | ("additionalProperties" | "unevaluatedProperties", member @ Value::Object(_)) => {
+                    self.rewrite(member, Place::Member);
+                }
+                (
+                    "not" | "if" | "then" | "else" | "contains" | "propertyNames",
+                    part @ Value::Object(_),
+                ) => self.rewrite(part, Place::Part),
+                _ => {}
+            }
+        }
+    }
+
+    /// Replaces a `$ref` with its target, unless that would never end.
+    fn inline(&mut self, node: &mut JsonObject, mut place: Place) {
+        while let Some(reference) = node.get("$ref")
+            && let Some(target) = resolve(&json!({"$ref": reference}), self.source)
+        {
+            if place != Place::Root && self.leads_to(target, target, &mut BTreeSet::new()) {
+                return self.kept.push(target);
+            }
+            node.remove("$ref");
+            simplify::merge(node, target.clone());
+            if self.leads_to(target, target, &mut BTreeSet::new()) {
+                place = Place::Part;
+            }
+        }
+    }
+
+    /// Whether following references from `from` reaches the definition `goal`.
+    fn leads_to(&self, from: &'s Value, goal: &Value, seen: &mut BTreeSet<&'s str>) -> bool {
+        match from {
+            Value::Array(items) => items.iter().any(|item| self.leads_to(item, goal, seen)),
+            Value::Object(fields) => {
+                let is_new = from["$ref"].as_str().is_some_and(|reference| seen.insert(reference));
+                let target = resolve(from, self.source).filter(|_| is_new);
+                target.is_some_and(|it| std::ptr::eq(it, goal) || self.leads_to(it, goal, seen))
+                    || fields.values().any(|field| self.leads_to(field, goal, seen))
+            }
+            _ => false,
+        }
+    }
+
+    fn require(&mut self, checks: Checks) {
+        self.checks = self.checks.max(checks);
+    }
+}

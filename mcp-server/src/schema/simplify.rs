@@ -1,0 +1,213 @@
+//! The rules that make one node of a derived schema portable.
+
+use serde_json::{Value, json};
+use tandem_mcp_core::JsonObject;
+
+use super::{Checks, list};
+
+/// <https://json-schema.org/draft/2020-12/json-schema-validation#name-defined-formats>
+const STANDARD_FORMATS: &str = "date-time date time duration email idn-email hostname \
+    idn-hostname ipv4 ipv6 uri uri-reference iri iri-reference uuid uri-template json-pointer \
+    relative-json-pointer regex";
+
+/// A schema as an object, also when it was `true` or `false`.
+pub(super) fn into_object(schema: Value) -> JsonObject {
+    match schema {
+        Value::Object(node) => node,
+        Value::Bool(false) => JsonObject::from_iter([("not".into(), json!({}))]),
+        _ => JsonObject::new(),
+    }
+}
+
+/// Adds what `other` says to `node`, whose own description and default win.
+pub(super) fn merge(node: &mut JsonObject, other: Value) {
+    for (keyword, value) in into_object(other) {
+        match (keyword.as_str(), node.get_mut(&keyword), value) {
+            ("properties", Some(Value::Object(own)), Value::Object(more)) => own.extend(more),
+            ("required", Some(Value::Array(own)), Value::Array(more)) => own.extend(more),
+            (_, Some(_), _) => {}
+            (_, None, value) => drop(node.insert(keyword, value)),
+        }
+    }
+}
+
+/// Turns the schema of an `Option<T>` into that of `T`. Returns whether it was one.
+pub(super) fn drop_null(node: &mut JsonObject) -> bool {
+    let mut dropped = false;
+    for (keyword, null) in
+        [("type", json!("null")), ("enum", Value::Null), ("anyOf", json!({"type": "null"}))]
+    {
+        let Some(Value::Array(members)) = node.get_mut(keyword) else { continue };
+        if members.len() > 1 && members.contains(&null) {
+            members.retain(|member| *member != null);
+            dropped = true;
+        }
+    }
+    if let Some(Value::Array(names)) = node.get_mut("type")
+        && names.len() == 1
+    {
+        node["type"] = names.remove(0);
+    }
+    if let Some(Value::Array(members)) = node.get_mut("anyOf")
+        && members.len() == 1
+    {
+        let only = members.remove(0);
+        node.remove("anyOf");
+        merge(node, only);
+    }
+    if node.get("default").is_some_and(Value::is_null) {
+        node.remove("default");
+    }
+    dropped
+}
+
+/// Turns a `oneOf` of documented constants into an `enum`, with the docs in the description.
+/// A form shows titles, so there titled variants stay apart.
+pub(super) fn fold_unit_variants(node: &mut JsonObject, keep_titles: bool) {
+    let Some(Value::Array(variants)) = node.get("oneOf") else { return };
+    let mut values = Vec::new();
+    for variant in variants {
+        let own = variant.get("const").map_or(list(variant, "enum"), std::slice::from_ref);
+        if own.is_empty() || !own.iter().all(Value::is_string) {
+            return;
+        }
+        values.extend(own.iter().map(|value| (value, variant)));
+    }
+
+    let titled = keep_titles && variants.iter().any(|variant| variant.get("title").is_some());
+    let mut lines = Vec::from_iter(node.get("description").and_then(Value::as_str).map(Into::into));
+    for (value, variant) in &values {
+        let docs = [variant["title"].as_str().filter(|_| !titled), variant["description"].as_str()];
+        let words: Vec<_> = docs.into_iter().flatten().flat_map(str::split_whitespace).collect();
+        if !words.is_empty() {
+            lines.push(format!("- {value}: {}", words.join(" ")));
+        }
+    }
+    let (keyword, members) = if titled {
+        let option = |(value, variant): &(&Value, &Value)| json!({"const": value, "title": variant.get("title").unwrap_or(value)});
+        ("oneOf", values.iter().map(option).collect())
+    } else {
+        ("enum", values.iter().map(|(value, _)| (*value).clone()).collect())
+    };
+
+    node.remove("oneOf");
+    node.insert("type".into(), "string".into());
+    node.insert(keyword.into(), Value::Array(members));
+    if !lines.is_empty() {
+        node.insert("description".into(), lines.join("\n").into());
+    }
+}
+
+/// What the node's own keywords ask for beyond what its Rust type enforces.
+pub(super) fn checks(node: &JsonObject) -> Checks {
+    let (least, most) = integer_range(node);
+    let restates_type = |keyword: &str, value: &Value| match keyword {
+        "minimum" => least.is_some_and(|least| *value == least),
+        "maximum" => most.is_some_and(|most| *value == most),
+        "minItems" | "maxItems" => node.contains_key("prefixItems"),
+        // `NonZeroI32`, and an enum without variants.
+        "not" => *value == json!({"const": 0}) || *value == json!({}),
+        // A map with integer keys.
+        "patternProperties" => value.as_object().is_some_and(|patterns| {
+            patterns.keys().all(|pattern| pattern == r"^\d+$" || pattern == r"^-?\d+$")
+        }),
+        _ => false,
+    };
+    let constraints = node.iter().filter(|(keyword, value)| !restates_type(keyword, value));
+    constraints.map(|(keyword, _)| Checks::for_keyword(keyword)).max().unwrap_or(Checks::None)
+}
+
+/// Drops a format that JSON Schema does not define, and states the range that it implied.
+pub(super) fn replace_format(node: &mut JsonObject) {
+    let (least, most) = integer_range(node);
+    for (keyword, bound) in [("minimum", least), ("maximum", most)] {
+        if let Some(bound) = bound {
+            node.entry(keyword).or_insert(bound.into());
+        }
+    }
+    if node.get("format").is_some_and(|it| !STANDARD_FORMATS.split(' ').any(|known| it == known)) {
+        node.remove("format");
+    }
+}
+
+/// The bounds of a Rust integer type, except those that a JavaScript host would round.
+fn integer_range(node: &JsonObject) -> (Option<i64>, Option<i64>) {
+    let range = |least: i64, most: i64| (Some(least), Some(most));
+    match node.get("format").and_then(Value::as_str).unwrap_or_default() {
+        "int8" => range(i8::MIN.into(), i8::MAX.into()),
+        "int16" => range(i16::MIN.into(), i16::MAX.into()),
+        "int32" => range(i32::MIN.into(), i32::MAX.into()),
+        "uint8" => range(0, u8::MAX.into()),
+        "uint16" => range(0, u16::MAX.into()),
+        "uint32" => range(0, u32::MAX.into()),
+        "uint" | "uint64" | "uint128" => (Some(0), None),
+        _ => (None, None),
+    }
+}
+
+/// Gives `items` to a tuple, or to any other array without them.
+pub(super) fn complete_array(node: &mut JsonObject) {
+    let is_array = node.get("type").is_some_and(|name| match name {
+        Value::Array(names) => names.iter().any(|name| name == "array"),
+        name => name == "array",
+    });
+    if !is_array || node.contains_key("items") {
+        return;
+    }
+    let mut kinds = Vec::new();
+    for member in node.get("prefixItems").and_then(Value::as_array).into_iter().flatten() {
+        if !kinds.contains(member) {
+            kinds.push(member.clone());
+        }
+    }
+    let items = match kinds.len() {
+        0 => json!({"anyOf": any_value()}),
+        1 => kinds.remove(0),
+        _ => json!({"anyOf": kinds}),
+    };
+    node.insert("items".into(), items);
+}
+
+/// Names the types of a schema that allows anything.
+pub(super) fn spell_out_any(node: &mut JsonObject) {
+    let shapes = ["type", "enum", "const", "$ref", "anyOf", "oneOf", "allOf", "not"];
+    if !shapes.iter().any(|keyword| node.contains_key(*keyword)) {
+        node.insert("anyOf".into(), any_value());
+    }
+}
+
+fn any_value() -> Value {
+    json!([
+        {"type": "string"},
+        {"type": "number"},
+        {"type": "boolean"},
+        {"type": "object"},
+        {"type": "array", "items": {}},
+        {"type": "null"},
+    ])
+}
+
+/// Of the three ways to write a union, `anyOf` is the one that model providers share.
+pub(super) fn prefer_any_of(node: &mut JsonObject) {
+    if node.contains_key("anyOf") {
+        return;
+    }
+    if node.get("type").is_some_and(Value::is_array) {
+        let names = node.remove("type").unwrap_or_default();
+        let annotations = ["title", "description", "default", "examples", "deprecated"];
+        let (outer, inner): (JsonObject, JsonObject) = std::mem::take(node)
+            .into_iter()
+            .partition(|(keyword, _)| annotations.contains(&keyword.as_str()));
+        let members = names.as_array().into_iter().flatten().map(|name| {
+            let mut member = if name == "null" { JsonObject::new() } else { inner.clone() };
+            member.insert("type".into(), name.clone());
+            Value::Object(member)
+        });
+        *node = outer;
+        node.insert("anyOf".into(), members.collect());
+    } else if node.get("type").is_none_or(|name| name != "string")
+        && let Some(members) = node.remove("oneOf")
+    {
+        node.insert("anyOf".into(), members);
+    }
+}
