@@ -87,12 +87,14 @@ pub(crate) struct PromptEntry {
 }
 
 /// A completer defined apart from its prompt or template. It replaces one that came by itself.
+#[derive(Clone)]
 pub(crate) struct CompleterEntry {
     pub(crate) owner: CompleterOwner,
     pub(crate) argument: String,
     pub(crate) handler: Handler<CompleteResult>,
 }
 
+#[derive(Clone)]
 pub(crate) enum CompleterOwner {
     /// A prompt's name.
     Prompt(String),

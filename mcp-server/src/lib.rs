@@ -1,5 +1,48 @@
-//! Model Context Protocol servers for Tandem.
+//! Model Context Protocol servers for Tandem. Programs use this crate through `tandem-mcp`.
 
 mod arguments;
+mod ask;
+pub mod blocking;
+mod builder;
+mod call;
+mod caller;
+mod capacity;
+mod catalogue;
+mod context;
+mod dispatch;
+mod entry;
+mod error;
+mod guard;
+mod methods;
+pub mod middleware;
+mod pool;
+mod round;
+mod run;
 mod schema;
+mod serve;
+mod server;
+mod subscribers;
 mod uri_template;
+
+pub use ask::{AskError, AskErrorKind};
+pub use builder::ServerBuilder;
+pub use call::Call;
+pub use caller::{Caller, Meta};
+pub use capacity::ServerLimits;
+pub use context::{
+    Answer, AsyncContext, Elicited, Exchange, Sample, SyncContext, SyncExchange, UrlVisit,
+};
+pub use dispatch::Outcome;
+pub use error::{HandlerError, HandlerResult, OrMessage};
+pub use guard::{Access, Guard, Item};
+use middleware::Middleware;
+pub use server::Server;
+
+/// Definitions of tools, resources and prompts.
+pub struct Handlers(Vec<Result<entry::Entry, String>>);
+
+impl Handlers {
+    fn into_entries(self) -> Vec<Result<entry::Entry, String>> {
+        self.0
+    }
+}

@@ -56,6 +56,11 @@ impl Outbox {
         }
     }
 
+    /// Whether [`room`](Self::room) would wait.
+    pub fn is_full(&self) -> bool {
+        self.0.queue.is_full()
+    }
+
     /// Whether the transport can carry anything but the reply.
     pub fn streams(&self) -> bool {
         self.0.route.streams

@@ -50,7 +50,7 @@ impl Queue {
     /// Adds a message that only says "look again", unless a slow peer has yet to read its twin.
     pub fn push_reminder(&self, message: Message) -> bool {
         self.change(|taken| {
-            if self.bytes.load(Ordering::Relaxed) < HIGH_WATER || !taken.messages.contains(&message)
+            if !self.is_full() || !taken.messages.contains(&message)
             {
                 self.add(taken, message);
             }
@@ -77,6 +77,10 @@ impl Queue {
     pub async fn next_batch(&self) -> Option<Vec<Message>> {
         let taken = std::future::poll_fn(|cx| self.poll_take(cx)).await;
         (!taken.messages.is_empty() || !taken.closed).then_some(taken.messages)
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.bytes.load(Ordering::Relaxed) >= HIGH_WATER
     }
 
     pub(crate) fn take_now(&self) -> Vec<Message> {

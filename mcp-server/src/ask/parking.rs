@@ -1,0 +1,95 @@
+//! Handlers that have answered `input_required` and wait for the client's retry.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Poll;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tandem_mcp_core::protocol::{InputRequired, round_key};
+use tandem_mcp_core::{Reply, RpcError};
+use tokio::sync::oneshot;
+use tracing::Instrument;
+
+use super::seal::{Sealer, Unsealed};
+use crate::run::Run;
+use crate::{Call, Outcome};
+
+/// Lets a question time out in its handler before the handler itself is given up.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// A retry sends this to the task that keeps its handler, and gets the handler back.
+type Claim = oneshot::Sender<Run>;
+
+#[derive(Default)]
+pub(crate) struct Parking {
+    sealer: Sealer,
+    last_id: AtomicU64,
+    keepers: Mutex<HashMap<u64, oneshot::Sender<Claim>>>,
+}
+
+impl Parking {
+    /// Ends `round` with the handler's open questions. The state is good for one retry.
+    pub(crate) fn park(&self, run: Run, round: &Call) -> Outcome {
+        let (questions, patience) = run.call.show_questions();
+        let id = self.last_id.fetch_add(1, Ordering::Relaxed);
+        let (keeper, claimed) = oneshot::channel();
+        self.keepers.lock().insert(id, keeper);
+        let keep = keep(run, id, claimed, patience.saturating_add(GRACE));
+        round.server().0.capacity.detach(keep.in_current_span());
+
+        let state = self.sealer.seal(round, &id.to_be_bytes(), patience);
+        Ok(Reply::InputRequired(
+            InputRequired::new().input_requests(questions).request_state(state),
+        ))
+    }
+
+    /// The handler that waits for `retry`, with the answers handed over.
+    pub(crate) async fn resume(&self, retry: &Call) -> Result<Run, RpcError> {
+        let refuse = |cause: &str| {
+            RpcError::invalid_params(format!(
+                "The requestState cannot be resumed: {cause}. Send the request again without it"
+            ))
+        };
+        let gone = || refuse("it has been used already, or its handler stopped waiting");
+        let state = retry.params().text(round_key::REQUEST_STATE).unwrap_or_default();
+        let id = match self.sealer.open(retry, &state) {
+            Unsealed::Fresh(id) => u64::from_be_bytes(id.try_into().map_err(|_| gone())?),
+            Unsealed::Expired => return Err(refuse("the server's answer_timeout has passed")),
+            Unsealed::Foreign => {
+                return Err(refuse(
+                    "it was altered, belongs to another call or caller, or comes from another \
+                     server process (after a restart, or behind a load balancer that does not \
+                     send a retry to the same instance)",
+                ));
+            }
+        };
+        let (claim, handed_over) = oneshot::channel();
+        let keeper = self.keepers.lock().remove(&id).ok_or_else(gone)?;
+        keeper.send(claim).map_err(|_| gone())?;
+        let run = handed_over.await.map_err(|_| gone())?;
+        run.call.continue_in(retry.clone());
+        run.call.take_answers(retry);
+        Ok(run)
+    }
+}
+
+async fn keep(mut run: Run, id: u64, claimed: oneshot::Receiver<Claim>, patience: Duration) {
+    let call = run.call.clone();
+    let work_on = poll_fn(|cx| {
+        run.poll_parked(cx);
+        Poll::Pending
+    });
+    let claim = tokio::select! {
+        biased;
+        claim = claimed => claim.ok(),
+        () = work_on => None,
+        () = tokio::time::sleep(patience) => None,
+        () = call.shared.sender.closing.raised() => None,
+    };
+    match claim {
+        Some(claim) => _ = claim.send(run),
+        None => _ = call.server().0.parking.keepers.lock().remove(&id),
+    }
+}

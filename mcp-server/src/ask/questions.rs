@@ -1,0 +1,150 @@
+//! The questions that one handler waits on, between the rounds of 2026-07-28.
+
+use std::collections::BTreeMap;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use tandem_mcp_core::RawObject;
+use tandem_mcp_core::protocol::{InputRequest, round_key};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::AskError;
+use crate::Call;
+
+/// Boxed, because most calls ask nothing.
+#[derive(Default)]
+pub(crate) struct Questions {
+    driver: Option<Waker>,
+    asked: Option<Box<Asked>>,
+}
+
+#[derive(Default)]
+struct Asked {
+    open: BTreeMap<String, Open>,
+    count: usize,
+    /// The keys whose early answers have been taken, since one answer is one consent.
+    answered_early: Vec<String>,
+    waits: usize,
+    waiting_since: Option<Instant>,
+    waited: Duration,
+}
+
+struct Open {
+    request: InputRequest,
+    patience: Duration,
+    /// Whether the client has been shown it, and so can answer it.
+    shown: bool,
+    answer: oneshot::Sender<RawObject>,
+}
+
+impl Call {
+    pub(super) fn key_for(&self, chosen: Option<&str>) -> Result<String, AskError> {
+        self.with_asked(|asked| {
+            asked.count += 1;
+            let key = chosen.map_or_else(|| format!("question-{}", asked.count), str::to_owned);
+            if asked.open.get(&key).is_some_and(|open| !open.answer.is_closed()) {
+                return Err(AskError::usage(format_args!(
+                    "two open questions have the key `{key}`"
+                )));
+            }
+            Ok(key)
+        })
+    }
+
+    /// The answer that came with the first request, for a question that its handler gave a key.
+    pub(super) fn early_answer(&self, key: &str) -> Option<RawObject> {
+        let answer = answers(self).filter(|_| self.has_rounds())?.raw(key)?;
+        self.with_asked(|asked| {
+            (!asked.answered_early.iter().any(|taken| taken == key)).then_some(())?;
+            asked.answered_early.push(key.to_owned());
+            RawObject::split(answer).ok()
+        })
+    }
+
+    pub(super) async fn ask_in_round(
+        &self,
+        key: &str,
+        request: &InputRequest,
+        patience: Duration,
+    ) -> Result<RawObject, AskError> {
+        let (answer, answered) = oneshot::channel();
+        let open = Open { request: request.clone(), patience, shown: false, answer };
+        self.with_asked(|asked| asked.open.insert(key.to_owned(), open));
+        let driver = self.shared.questions.lock().driver.take();
+        driver.into_iter().for_each(Waker::wake);
+        answered.await.map_err(|_| AskError::cancelled())
+    }
+
+    /// Ready when the handler waits on a question.
+    pub(crate) fn poll_questions(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut questions = self.shared.questions.lock();
+        if let Some(asked) = &mut questions.asked {
+            asked.open.retain(|_, open| !open.answer.is_closed());
+            if !asked.open.is_empty() {
+                return Poll::Ready(());
+            }
+        }
+        questions.driver = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    /// The questions of the next round, and how long the most patient of them waits.
+    pub(super) fn show_questions(&self) -> (BTreeMap<String, InputRequest>, Duration) {
+        self.with_asked(|asked| {
+            asked.open.values_mut().for_each(|open| open.shown = true);
+            let patience = asked.open.values().map(|open| open.patience).max();
+            let requests = asked.open.iter().map(|(key, open)| (key.clone(), open.request.clone()));
+            (requests.collect(), patience.unwrap_or_default())
+        })
+    }
+
+    /// Hands over the answers in `retry`. A question that has none stays open for the next round.
+    pub(super) fn take_answers(&self, retry: &Call) {
+        let Some(answers) = answers(retry) else { return };
+        self.with_asked(|asked| {
+            for (key, open) in std::mem::take(&mut asked.open) {
+                match answers.raw(&key).filter(|_| open.shown).map(RawObject::split) {
+                    Some(Ok(answer)) => _ = open.answer.send(answer),
+                    _ => _ = asked.open.insert(key, open),
+                }
+            }
+        });
+    }
+
+    /// How long the handler has spent waiting for its client.
+    pub(crate) fn time_waited(&self) -> Duration {
+        self.with_asked(|asked| {
+            asked.waited + asked.waiting_since.map_or(Duration::ZERO, |since| since.elapsed())
+        })
+    }
+
+    pub(super) fn start_waiting(&self) -> Waiting<'_> {
+        self.with_asked(|asked| {
+            asked.waits += 1;
+            asked.waiting_since.get_or_insert_with(Instant::now);
+        });
+        Waiting(self)
+    }
+
+    fn with_asked<T>(&self, change: impl FnOnce(&mut Asked) -> T) -> T {
+        change(self.shared.questions.lock().asked.get_or_insert_default())
+    }
+}
+
+fn answers(call: &Call) -> Option<RawObject> {
+    RawObject::split(call.params().raw(round_key::INPUT_RESPONSES)?).ok()
+}
+
+pub(super) struct Waiting<'a>(&'a Call);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.with_asked(|asked| {
+            asked.waits -= 1;
+            if let Some(since) = asked.waiting_since.take_if(|_| asked.waits == 0) {
+                asked.waited += since.elapsed();
+            }
+        });
+    }
+}

@@ -1,0 +1,76 @@
+//! `requestState`: sealed, so that a client can neither read it nor use it for another call.
+
+use std::time::{Duration, SystemTime};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use chacha20poly1305::aead::{Aead, KeyInit, Payload};
+use chacha20poly1305::{XChaCha20Poly1305, XNonce};
+use serde_json::{Value, json};
+use tandem_mcp_core::json::canonical;
+use tandem_mcp_transport::Principal;
+
+use crate::Call;
+
+const NONCE_SIZE: usize = 24;
+
+pub(super) struct Sealer(XChaCha20Poly1305);
+
+pub(super) enum Unsealed {
+    Fresh(Vec<u8>),
+    Expired,
+    /// Altered, sealed under another key, or made for another call or caller.
+    Foreign,
+}
+
+impl Default for Sealer {
+    fn default() -> Self {
+        Self(XChaCha20Poly1305::new(&random::<32>().into()))
+    }
+}
+
+impl Sealer {
+    pub(super) fn seal(&self, call: &Call, contents: &[u8], valid_for: Duration) -> String {
+        let nonce = random::<NONCE_SIZE>();
+        let expiry = now().saturating_add(valid_for).as_secs().saturating_add(1);
+        let plain = [&expiry.to_be_bytes(), contents].concat();
+        let payload = Payload { msg: &plain, aad: &binding(call) };
+        let sealed = self
+            .0
+            .encrypt(&nonce.into(), payload)
+            .expect("a state is far below the cipher's limit");
+        URL_SAFE_NO_PAD.encode([&nonce, &sealed[..]].concat())
+    }
+
+    pub(super) fn open(&self, call: &Call, state: &str) -> Unsealed {
+        let opened = || {
+            let bytes = URL_SAFE_NO_PAD.decode(state).ok()?;
+            let (nonce, sealed) = bytes.split_first_chunk::<NONCE_SIZE>()?;
+            let payload = Payload { msg: sealed, aad: &binding(call) };
+            let plain = self.0.decrypt(&XNonce::from(*nonce), payload).ok()?;
+            let (expiry, contents) = plain.split_first_chunk()?;
+            let fresh = now().as_secs() <= u64::from_be_bytes(*expiry);
+            Some(if fresh { Unsealed::Fresh(contents.to_vec()) } else { Unsealed::Expired })
+        };
+        opened().unwrap_or(Unsealed::Foreign)
+    }
+}
+
+/// What a retry must share with its first request, however the client encodes it the second time.
+fn binding(call: &Call) -> Vec<u8> {
+    let arguments = call.params().raw("arguments").unwrap_or_default();
+    let arguments = arguments.decode().unwrap_or_else(|_| Value::from(arguments.get()));
+    let principal = call.principal().map(Principal::key);
+    canonical(json!([principal, call.method(), call.shared.request.target(), arguments]))
+        .into_bytes()
+}
+
+fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
+}

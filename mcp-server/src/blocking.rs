@@ -1,0 +1,26 @@
+//! Serving from a program that has no async runtime of its own.
+
+use tandem_mcp_transport::{Error, block_on};
+
+use crate::Server;
+
+/// Serves one client on standard input and output, until the input ends.
+///
+/// ```no_run
+/// let server = tandem_mcp::Server::builder("calc", "1.0.0").build()?;
+/// tandem_mcp::blocking::serve_stdio(server)?;
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+pub fn serve_stdio(server: Server) -> Result<(), Error> {
+    in_own_runtime("`Server::serve_stdio`", server.serve_stdio())
+}
+
+pub(crate) fn in_own_runtime(
+    instead: &str,
+    serve: impl Future<Output = Result<(), Error>>,
+) -> Result<(), Error> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let served = block_on(runtime.handle(), instead, serve);
+    runtime.shutdown_background();
+    served?
+}

@@ -1,0 +1,64 @@
+use serde::Deserialize;
+use tandem_mcp_core::{JsonObject, RawObject, Revision};
+use tandem_mcp_transport::{Principal, Sender, SessionId, TransportContext};
+
+/// Who sent a request, as guards see it.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    transport: TransportContext,
+    revision: Revision,
+    session_id: Option<SessionId>,
+}
+
+impl Caller {
+    pub(crate) fn new(sender: &Sender, revision: Revision) -> Self {
+        let session_id = sender.session().and_then(|session| session.id());
+        Self { transport: sender.transport.clone(), revision, session_id }
+    }
+
+    /// The authenticated caller. Nothing else about a caller is more than its own word.
+    pub fn principal(&self) -> Option<&Principal> {
+        self.transport.principal()
+    }
+
+    /// What the transport knows of the request.
+    pub fn transport(&self) -> &TransportContext {
+        &self.transport
+    }
+
+    /// The revision that the caller speaks.
+    pub fn protocol_version(&self) -> Revision {
+        self.revision
+    }
+
+    /// The id of the caller's HTTP session.
+    pub fn session_id(&self) -> Option<String> {
+        self.session_id.map(|id| id.to_string())
+    }
+}
+
+/// A request's `_meta`, which is only the caller's word. It is empty when the request has none.
+#[derive(Clone, Debug, Default)]
+pub struct Meta(pub(crate) RawObject);
+
+impl Meta {
+    /// The value of a key.
+    pub fn get(&self, key: &str) -> Option<serde_json::Value> {
+        self.get_as(key)
+    }
+
+    /// The value of a key, if it has the shape of `T`.
+    pub fn get_as<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Option<T> {
+        self.0.field(key).ok().flatten()
+    }
+
+    /// Whether it has no keys.
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().next().is_none()
+    }
+
+    /// All keys and values.
+    pub fn to_object(&self) -> JsonObject {
+        self.0.iter().filter_map(|(key, _)| Some((key.to_owned(), self.get(key)?))).collect()
+    }
+}

@@ -1,0 +1,137 @@
+//! How much work one server takes on, over all of its connections.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use tandem_mcp_core::RpcError;
+use tokio::sync::watch;
+
+/// Bounds on a server's handlers, questions and subscriptions.
+///
+/// ```
+/// use std::time::Duration;
+/// use tandem_mcp::{Server, ServerLimits};
+///
+/// let limits = ServerLimits::default().answer_timeout(Duration::from_secs(60));
+/// Server::builder("notes", "1.0.0").server_limits(limits).build()?;
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ServerLimits {
+    /// How many handlers may run or wait for an answer at once.
+    pub handlers: usize,
+    /// How many of them may be blocking ones that wait for an answer, each on a thread.
+    pub blocking_waiters: usize,
+    /// How long a question waits for its answer, unless it has a timeout of its own.
+    pub answer_timeout: Duration,
+    /// How many resources one session or `subscriptions/listen` stream may follow.
+    pub subscriptions: usize,
+    /// How many `subscriptions/listen` streams may be open at once.
+    pub listen_streams: usize,
+}
+
+impl Default for ServerLimits {
+    fn default() -> Self {
+        Self {
+            handlers: 16_384,
+            blocking_waiters: 4096,
+            answer_timeout: Duration::from_secs(600),
+            subscriptions: 1024,
+            listen_streams: 100_000,
+        }
+    }
+}
+
+impl ServerLimits {
+    /// Sets `handlers`.
+    pub fn handlers(self, handlers: usize) -> Self {
+        Self { handlers, ..self }
+    }
+
+    /// Sets `blocking_waiters`.
+    pub fn blocking_waiters(self, blocking_waiters: usize) -> Self {
+        Self { blocking_waiters, ..self }
+    }
+
+    /// Sets `answer_timeout`.
+    pub fn answer_timeout(self, answer_timeout: Duration) -> Self {
+        Self { answer_timeout, ..self }
+    }
+
+    /// Sets `subscriptions`.
+    pub fn subscriptions(self, subscriptions: usize) -> Self {
+        Self { subscriptions, ..self }
+    }
+
+    /// Sets `listen_streams`.
+    pub fn listen_streams(self, listen_streams: usize) -> Self {
+        Self { listen_streams, ..self }
+    }
+}
+
+pub(crate) struct Capacity {
+    pub(crate) handlers: Places,
+    pub(crate) blocking_waiters: Places,
+    pub(crate) listen_streams: Places,
+    /// Each handler that has outlived its request holds a receiver.
+    detached: watch::Sender<()>,
+}
+
+impl Capacity {
+    pub(crate) fn new(limits: &ServerLimits) -> Self {
+        Self {
+            handlers: Places::new("handlers", limits.handlers),
+            blocking_waiters: Places::new("blocking_waiters", limits.blocking_waiters),
+            listen_streams: Places::new("listen_streams", limits.listen_streams),
+            detached: watch::Sender::new(()),
+        }
+    }
+
+    /// Runs `work` in a task of its own, which a stopping server waits for.
+    pub(crate) fn detach(&self, work: impl Future + Send + 'static) {
+        let running = self.detached.subscribe();
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move {
+                work.await;
+                drop(running);
+            });
+        }
+    }
+
+    pub(crate) async fn detached_finished(&self) {
+        self.detached.closed().await;
+    }
+}
+
+pub(crate) struct Places {
+    name: &'static str,
+    limit: usize,
+    taken: Arc<AtomicUsize>,
+}
+
+pub(crate) struct Place(Arc<AtomicUsize>);
+
+impl Places {
+    fn new(name: &'static str, limit: usize) -> Self {
+        Self { name, limit, taken: Arc::default() }
+    }
+
+    pub(crate) fn take(&self) -> Result<Place, RpcError> {
+        let place = Place(self.taken.clone());
+        if self.taken.fetch_add(1, Ordering::Relaxed) < self.limit {
+            return Ok(place);
+        }
+        let Self { name, limit, .. } = self;
+        Err(RpcError::overloaded(format!(
+            "The server is at its limit of {limit} {name}. Try again later"
+        )))
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}

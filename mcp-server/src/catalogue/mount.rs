@@ -1,0 +1,132 @@
+//! Changing a catalogue, and passing its entries on to the servers that it is mounted in.
+
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+
+use super::{Addition, Change, List, Listed, Registered};
+use crate::entry::{CompleterOwner, Guards};
+use crate::middleware::{Middleware, Next};
+use crate::server::{Home, Shared};
+use crate::subscribers::Topic;
+use crate::{Access, Call, Caller, Guard, Item, Outcome, Server};
+
+pub(crate) struct Parent {
+    server: Weak<Shared>,
+    mount: Arc<Mount>,
+}
+
+/// The step from a server into one that is mounted in it.
+pub(crate) struct Mount {
+    /// With its separator.
+    prefix: String,
+    home: Arc<Home>,
+}
+
+impl Server {
+    /// Applies a change, announces it, and passes it on. False if it changed no list.
+    pub(crate) fn change(&self, change: Change) -> Result<bool, String> {
+        let parents: Vec<_> = self.parents().collect();
+        let passed_on = (!parents.is_empty()).then(|| change.clone());
+        let changed = self.0.catalogue.write().apply(change)?;
+        for &list in &changed {
+            self.0.subscribers.publish(&Topic::List(list), |_| true);
+        }
+        let passed_on =
+            passed_on.filter(|change| matches!(change, Change::Add(_)) || !changed.is_empty());
+        for ((parent, mount), change) in parents.into_iter().zip(passed_on.iter().cycle()) {
+            if let Err(problem) = parent.change(mount.translate(change.clone())) {
+                crate::error::report(format_args!(
+                    "a mounted server's change is not offered: {problem}"
+                ));
+            }
+        }
+        Ok(!changed.is_empty())
+    }
+
+    pub(crate) fn mount(&self, prefix: &str, child: &Self) -> Result<(), String> {
+        let mount = Arc::new(Mount { prefix: format!("{prefix}_"), home: child.0.home.clone() });
+        let catalogue = child.0.catalogue.read();
+        let mut additions = Vec::new();
+        additions.extend(catalogue.tools.iter().map(|tool| Addition::Tool((**tool).clone())));
+        additions
+            .extend(catalogue.prompts.iter().map(|prompt| Addition::Prompt((**prompt).clone())));
+        additions
+            .extend(catalogue.resources.iter().map(|fixed| Addition::Resource((**fixed).clone())));
+        additions.extend(
+            catalogue.templates.iter().map(|family| Addition::Template((**family).clone())),
+        );
+        self.change(mount.translate(Change::Add(additions)))?;
+        child.0.parents.lock().push(Parent { server: Arc::downgrade(&self.0), mount });
+        Ok(())
+    }
+
+    pub(crate) fn parents(&self) -> impl Iterator<Item = (Self, Arc<Mount>)> + use<> {
+        let mut parents = self.0.parents.lock();
+        parents.retain(|parent| parent.server.strong_count() > 0);
+        let alive = |parent: &Parent| Some((Self(parent.server.upgrade()?), parent.mount.clone()));
+        parents.iter().filter_map(alive).collect::<Vec<_>>().into_iter()
+    }
+}
+
+impl Mount {
+    fn translate(self: &Arc<Self>, change: Change) -> Change {
+        match change {
+            Change::Remove(List::Resources, uri) => Change::Remove(List::Resources, uri),
+            Change::Remove(list, name) => Change::Remove(list, format!("{}{name}", self.prefix)),
+            Change::Add(additions) => {
+                Change::Add(additions.into_iter().map(|addition| self.adopt(addition)).collect())
+            }
+        }
+    }
+
+    fn adopt(self: &Arc<Self>, mut addition: Addition) -> Addition {
+        match &mut addition {
+            Addition::Tool(tool) => {
+                tool.entry.guards = self.enclose(tool);
+                tool.entry.info.name.insert_str(0, &self.prefix);
+            }
+            Addition::Prompt(prompt) => {
+                prompt.entry.guards = self.enclose(prompt);
+                prompt.entry.info.name.insert_str(0, &self.prefix);
+            }
+            Addition::Resource(resource) => resource.entry.guards = self.enclose(resource),
+            Addition::Template(template) => template.entry.guards = self.enclose(template),
+            Addition::Completer(completer) => {
+                if let CompleterOwner::Prompt(name) = &mut completer.owner {
+                    name.insert_str(0, &self.prefix);
+                }
+            }
+        }
+        addition
+    }
+
+    /// Puts the mounted server's middleware before an entry, and returns guards that still see the
+    /// entry under its own name.
+    fn enclose<E: Listed + Send + Sync + 'static>(
+        self: &Arc<Self>,
+        registered: &mut Registered<E>,
+    ) -> Guards {
+        registered.home.get_or_insert_with(|| self.home.clone());
+        let enter = std::iter::once(self.clone() as Arc<dyn Middleware>);
+        registered.chain.splice(..0, enter.chain(self.home.middleware.iter().cloned()));
+
+        let guards = [&self.home.guards[..], registered.entry.guards()].concat();
+        if guards.is_empty() {
+            return guards;
+        }
+        let original = registered.entry.clone();
+        let guard = move |caller: &Caller, item: Item<'_>| {
+            let item = if let Item::Resource(_) = item { item } else { original.item() };
+            Access::of(&guards, caller, &[item])
+        };
+        vec![Arc::new(guard) as Arc<dyn Guard>]
+    }
+}
+
+#[async_trait]
+impl Middleware for Mount {
+    async fn handle(&self, call: Call, next: Next<'_>) -> Outcome {
+        next.run(call.enter(self.home.clone(), self.prefix.len())).await
+    }
+}

@@ -1,0 +1,92 @@
+use std::sync::Arc;
+
+use tandem_mcp_core::RpcError;
+use tandem_mcp_core::protocol::{PromptInfo, ResourceTemplateInfo, ToolInfo};
+
+use crate::Caller;
+
+/// Decides what a caller may use. It holds on lists, calls, completions, subscriptions and updates.
+///
+/// It runs for each item of a list, so it must be quick and must not block.
+///
+/// ```
+/// use tandem_mcp::{Access, Caller, Item, Server};
+///
+/// let read_only_for_guests = |caller: &Caller, item: Item<'_>| match item {
+///     Item::Tool(tool) if caller.principal().is_none() && !tool.is_read_only() => Access::Hide,
+///     _ => Access::Allow,
+/// };
+/// Server::builder("notes", "1.0.0").guard(read_only_for_guests).build()?;
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+pub trait Guard: Send + Sync + 'static {
+    /// What `caller` may do with `item`.
+    fn check(&self, caller: &Caller, item: Item<'_>) -> Access;
+}
+
+impl<F: Fn(&Caller, Item<'_>) -> Access + Send + Sync + 'static> Guard for F {
+    fn check(&self, caller: &Caller, item: Item<'_>) -> Access {
+        self(caller, item)
+    }
+}
+
+/// What a guard is asked about. A resource from a template must pass as both of those.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Item<'a> {
+    /// A tool.
+    Tool(&'a ToolInfo),
+    /// A prompt.
+    Prompt(&'a PromptInfo),
+    /// A resource, by its URI. One from a template has its percent escapes decoded.
+    Resource(&'a str),
+    /// A resource template.
+    Template(&'a ResourceTemplateInfo),
+}
+
+/// A guard's decision.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Access {
+    /// The caller may use it.
+    Allow,
+    /// For this caller it does not exist.
+    Hide,
+    /// It is listed, but using it gives this error.
+    Refuse(RpcError),
+}
+
+impl Access {
+    /// Allows if `allowed`, and else hides.
+    pub fn allow_if(allowed: bool) -> Self {
+        if allowed { Self::Allow } else { Self::Hide }
+    }
+
+    /// The strictest decision of all `guards` on all `items`.
+    pub(crate) fn of<'a>(
+        guards: impl IntoIterator<Item = &'a Arc<dyn Guard>>,
+        caller: &Caller,
+        items: &[Item<'_>],
+    ) -> Self {
+        let mut access = Self::Allow;
+        for guard in guards {
+            for &item in items {
+                match guard.check(caller, item) {
+                    Self::Hide => return Self::Hide,
+                    refusal @ Self::Refuse(_) if access == Self::Allow => access = refusal,
+                    _ => {}
+                }
+            }
+        }
+        access
+    }
+
+    /// `unknown` is the error for something that does not exist.
+    pub(crate) fn or_else(self, unknown: impl FnOnce() -> RpcError) -> Result<(), RpcError> {
+        match self {
+            Self::Allow => Ok(()),
+            Self::Hide => Err(unknown()),
+            Self::Refuse(error) => Err(error),
+        }
+    }
+}

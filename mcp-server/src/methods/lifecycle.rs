@@ -1,0 +1,100 @@
+//! How a client learns what the server is: `initialize`, or `server/discover`.
+
+use tandem_mcp_core::protocol::{
+    DiscoverResult, InitializeRequest, InitializeResult, ListCapability, LogLevel,
+    ResourcesCapability, ServerCapabilities,
+};
+use tandem_mcp_core::rpc::Request;
+use tandem_mcp_core::{Adapt, JsonObject, Reply, Revision, RpcError};
+use tandem_mcp_transport::{Handshake, Service};
+
+use super::{decode_params, follow_lists, text_param};
+use crate::catalogue::List;
+use crate::{Call, Outcome, Server};
+
+/// What a session keeps of its client's word, so that idle sessions stay small.
+const MOST_KEPT_BYTES: usize = 64 << 10;
+
+/// The revision that `initialize` offers, or else the newest that has a handshake.
+pub(crate) fn negotiate(server: &Server, request: &Request) -> Result<Revision, RpcError> {
+    let offered = text_param(&request.params, "protocolVersion")?;
+    let spoken = || server.revisions().iter().copied().filter(|revision| revision.has_handshake());
+    let chosen = spoken().find(|revision| revision.as_str() == offered).or_else(|| spoken().next());
+    chosen.ok_or_else(|| RpcError::unsupported_revision(&offered, server.revisions()))
+}
+
+pub(super) fn initialize(call: &Call) -> Outcome {
+    decode_params::<InitializeRequest>(call)?;
+    let (settings, revision) = (&call.server().0.settings, call.protocol_version());
+    if let Some(session) = call.shared.sender.session() {
+        let kept = |key| match call.params().raw(key).unwrap_or_default() {
+            json if json.get().len() <= MOST_KEPT_BYTES => Ok(json.detached()),
+            _ => Err(RpcError::invalid_params(format!("`{key}` is over {MOST_KEPT_BYTES} bytes"))),
+        };
+        let (capabilities, client_info) = (kept("capabilities")?, kept("clientInfo")?);
+        if !session.shake_hands(Handshake { revision, capabilities, client_info }) {
+            return Err(RpcError::invalid_request("This session is initialized already"));
+        }
+        if session.channel().is_some() {
+            follow_lists(call.server(), &call.shared.sender);
+        }
+    }
+    let mut result =
+        InitializeResult::new(revision.as_str(), capabilities(call), settings.info.clone());
+    result.server_info.adapt(revision);
+    result.instructions = settings.instructions.clone();
+    Reply::object(&result)
+}
+
+pub(super) fn discover(call: &Call) -> Outcome {
+    let settings = &call.server().0.settings;
+    let revisions: Vec<_> = settings.revisions.iter().map(Revision::to_string).collect();
+    let mut result = DiscoverResult::new(revisions, capabilities(call));
+    result.instructions = settings.instructions.clone();
+    Reply::object(&result)
+}
+
+pub(super) fn set_level(call: &Call) -> Outcome {
+    let level = LogLevel::from(&*text_param(call.params(), "level")?);
+    let severity = crate::round::severity(&level)?;
+    if let Some(session) = call.shared.sender.session() {
+        session.set_log_severity(severity);
+    }
+    Ok(Reply::empty())
+}
+
+fn capabilities(call: &Call) -> ServerCapabilities {
+    let (server, revision) = (call.server(), call.protocol_version());
+    let settings = &server.0.settings;
+    // A stateless server cannot remember a handshake client's subscriptions.
+    let can_announce = !revision.has_handshake() || call.shared.sender.session().is_some();
+    let list_changed = (can_announce && settings.dynamic).then_some(true);
+
+    let mut list = ListCapability::new();
+    list.list_changed = list_changed;
+    let mut resources = ResourcesCapability::new();
+    (resources.list_changed, resources.subscribe) = (list_changed, can_announce.then_some(true));
+
+    let mut capabilities = ServerCapabilities::new().logging(JsonObject::new());
+    capabilities.tools = server.offers(List::Tools).then(|| list.clone());
+    capabilities.prompts = server.offers(List::Prompts).then_some(list);
+    capabilities.resources = server.offers(List::Resources).then_some(resources);
+    capabilities.completions = server.completes().then(JsonObject::new);
+    capabilities.extensions = Some(settings.extensions.clone()).filter(|all| !all.is_empty());
+    capabilities.adapt(revision);
+    capabilities
+}
+
+impl Server {
+    /// A dynamic server offers every list, since capabilities cannot change later.
+    pub(super) fn offers(&self, list: List) -> bool {
+        self.0.settings.dynamic || self.0.catalogue.read().has(list)
+    }
+
+    fn completes(&self) -> bool {
+        let catalogue = self.0.catalogue.read();
+        self.0.settings.dynamic
+            || catalogue.prompts.iter().any(|prompt| !prompt.entry.completers.is_empty())
+            || catalogue.templates.iter().any(|family| !family.entry.completers.is_empty())
+    }
+}

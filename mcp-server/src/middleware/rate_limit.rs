@@ -1,0 +1,84 @@
+use std::net::IpAddr;
+use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use async_trait::async_trait;
+use governor::clock::Clock;
+use governor::{DefaultKeyedRateLimiter, Quota};
+use serde_json::json;
+use tandem_mcp_core::{Method, RpcError};
+
+use super::{Middleware, Next};
+use crate::{Call, Outcome};
+
+/// After this many requests, callers who have their whole allowance again are forgotten.
+const REQUESTS_BETWEEN_SWEEPS: usize = 1 << 16;
+
+/// Refuses a caller's requests past a rate, with [`RpcError::OVERLOADED`] and `data.retryAfterMs`.
+///
+/// Callers are told apart by principal, or else by IP address. Those with neither share one
+/// allowance. `ping` is never counted.
+///
+/// ```
+/// use tandem_mcp::{Server, middleware::RateLimit};
+///
+/// Server::builder("notes", "1.0.0").middleware(RateLimit::per_minute(600)).build()?;
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+pub struct RateLimit {
+    limiter: DefaultKeyedRateLimiter<Key>,
+    description: String,
+    requests: AtomicUsize,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    Principal(String),
+    Address(Option<IpAddr>),
+}
+
+impl RateLimit {
+    /// This many requests a second, one at least, which may all come at once.
+    pub fn per_second(requests: u32) -> Self {
+        Self::new(requests, Quota::per_second, "second")
+    }
+
+    /// This many requests a minute, one at least, which may all come at once.
+    pub fn per_minute(requests: u32) -> Self {
+        Self::new(requests, Quota::per_minute, "minute")
+    }
+
+    fn new(requests: u32, quota: fn(NonZeroU32) -> Quota, period: &str) -> Self {
+        let requests = NonZeroU32::new(requests).unwrap_or(NonZeroU32::MIN);
+        Self {
+            limiter: DefaultKeyedRateLimiter::keyed(quota(requests)),
+            description: format!("{requests} requests a {period}"),
+            requests: AtomicUsize::new(1),
+        }
+    }
+
+    fn check(&self, call: &Call) -> Result<(), RpcError> {
+        if self.requests.fetch_add(1, Ordering::Relaxed).is_multiple_of(REQUESTS_BETWEEN_SWEEPS) {
+            self.limiter.retain_recent();
+        }
+        let key = match call.principal() {
+            Some(principal) => Key::Principal(principal.key()),
+            None => Key::Address(call.transport().peer_addr().map(|address| address.ip())),
+        };
+        self.limiter.check_key(&key).map_err(|refusal| {
+            let wait = refusal.wait_time_from(self.limiter.clock().now()).as_millis() as u64 + 1;
+            let message = format!("The rate limit is {}. Try again in {wait} ms", self.description);
+            RpcError::overloaded(message).data(json!({ "retryAfterMs": wait }))
+        })
+    }
+}
+
+#[async_trait]
+impl Middleware for RateLimit {
+    async fn handle(&self, call: Call, next: Next<'_>) -> Outcome {
+        if *call.method() != Method::Ping {
+            self.check(&call)?;
+        }
+        next.run(call).await
+    }
+}

@@ -1,0 +1,163 @@
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use parking_lot::{Mutex, RwLock};
+use tandem_mcp_core::protocol::{CacheHint, Implementation};
+use tandem_mcp_core::rpc::Notification;
+use tandem_mcp_core::{JsonObject, RawJson, Revision};
+use tandem_mcp_transport::{Error, ErrorKind, Incoming, Limits, Sender, Service};
+
+use crate::ask::Parking;
+use crate::capacity::{Capacity, ServerLimits};
+use crate::catalogue::{Catalogue, Change, List, Parent};
+use crate::entry::Guards;
+use crate::methods::Custom;
+use crate::middleware::Chain;
+use crate::subscribers::{Subscribers, Topic};
+use crate::{Handlers, ServerBuilder, dispatch, methods};
+
+/// An MCP server. Clones are handles to the same one, which can serve any number of transports.
+///
+/// ```no_run
+/// use tandem_mcp::prelude::*;
+///
+/// /// Adds two numbers.
+/// #[tool(read_only)]
+/// fn add(a: i64, b: i64) -> i64 {
+///     a + b
+/// }
+///
+/// #[tokio::main]
+/// async fn main() -> Result<(), tandem_mcp::Error> {
+///     Server::builder("calc", "1.0.0").with(handlers![add]).build()?.serve_stdio().await
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Server(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) settings: Settings,
+    pub(crate) encoded_info: RawJson,
+    pub(crate) home: Arc<Home>,
+    pub(crate) catalogue: RwLock<Catalogue>,
+    pub(crate) subscribers: Arc<Subscribers>,
+    pub(crate) capacity: Capacity,
+    pub(crate) parking: Parking,
+    /// The servers that this one is mounted in, which follow its changes.
+    pub(crate) parents: Mutex<Vec<Parent>>,
+}
+
+pub(crate) struct Settings {
+    pub(crate) info: Implementation,
+    pub(crate) instructions: Option<String>,
+    pub(crate) revisions: Vec<Revision>,
+    pub(crate) dynamic: bool,
+    pub(crate) cache: CacheHint,
+    pub(crate) page_size: usize,
+    pub(crate) limits: Limits,
+    pub(crate) server_limits: ServerLimits,
+    pub(crate) extensions: JsonObject,
+    pub(crate) custom: Custom,
+}
+
+/// What a server's handlers keep when it is mounted in another.
+#[derive(Default)]
+pub(crate) struct Home {
+    pub(crate) states: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
+    pub(crate) middleware: Chain,
+    pub(crate) guards: Guards,
+}
+
+impl Server {
+    /// Starts to describe a server.
+    pub fn builder(name: impl Into<String>, version: impl Into<String>) -> ServerBuilder {
+        ServerBuilder::new(Implementation::new(name, version))
+    }
+
+    /// Adds handlers to a running [`dynamic`](ServerBuilder::dynamic) server, and tells its clients.
+    /// If one of them is invalid or its name is taken, none is added.
+    pub fn add(&self, handlers: impl Into<Handlers>) -> Result<(), Error> {
+        self.check_dynamic()?;
+        let entries = self.0.home.check(handlers.into()).map_err(usage)?;
+        self.change(Change::Add(entries.into_iter().map(Into::into).collect())).map_err(usage)?;
+        Ok(())
+    }
+
+    /// Removes a tool from a [`dynamic`](ServerBuilder::dynamic) server. False if it had none.
+    pub fn remove_tool(&self, name: &str) -> Result<bool, Error> {
+        self.remove(List::Tools, name)
+    }
+
+    /// Removes a prompt from a [`dynamic`](ServerBuilder::dynamic) server. False if it had none.
+    pub fn remove_prompt(&self, name: &str) -> Result<bool, Error> {
+        self.remove(List::Prompts, name)
+    }
+
+    /// Removes a resource by its URI, or a template by its URI template, from a
+    /// [`dynamic`](ServerBuilder::dynamic) server. False if it had neither.
+    pub fn remove_resource(&self, uri: &str) -> Result<bool, Error> {
+        self.remove(List::Resources, uri)
+    }
+
+    /// Tells the subscribers of a resource, those that may see it, that it has changed.
+    pub fn resource_updated(&self, uri: &str) {
+        let resource = self.0.catalogue.read().resource(uri);
+        self.0.subscribers.publish(&Topic::Resource(uri.into()), |caller| {
+            methods::may_see(self, caller, resource.as_ref(), uri).is_ok()
+        });
+        self.parents().for_each(|(parent, _)| parent.resource_updated(uri));
+    }
+
+    /// Tells the clients of a [`dynamic`](ServerBuilder::dynamic) server that a template's `list`
+    /// handler would now answer differently.
+    pub fn resources_changed(&self) {
+        self.0.subscribers.publish(&Topic::List(List::Resources), |_| true);
+        self.parents().for_each(|(parent, _)| parent.resources_changed());
+    }
+
+    fn remove(&self, list: List, key: &str) -> Result<bool, Error> {
+        self.check_dynamic()?;
+        self.change(Change::Remove(list, key.to_owned())).map_err(usage)
+    }
+
+    fn check_dynamic(&self) -> Result<(), Error> {
+        if self.0.settings.dynamic {
+            return Ok(());
+        }
+        Err(usage("this server's handlers are fixed; build it with `.dynamic()` to change them"))
+    }
+}
+
+pub(crate) fn usage(problem: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Usage, problem)
+}
+
+impl Service for Server {
+    fn call(&self, incoming: Incoming) -> BoxFuture<'static, ()> {
+        dispatch::answer(self, incoming)
+    }
+
+    fn notify(&self, notification: Notification, sender: &Sender) {
+        methods::notified(self, notification, sender);
+    }
+
+    fn limits(&self) -> &Limits {
+        &self.0.settings.limits
+    }
+
+    fn revisions(&self) -> &[Revision] {
+        &self.0.settings.revisions
+    }
+
+    fn channel_opened(&self, sender: &Sender) {
+        methods::follow_lists(self, sender);
+    }
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Server").field("name", &self.0.settings.info.name).finish_non_exhaustive()
+    }
+}
