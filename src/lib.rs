@@ -4,10 +4,13 @@
 //! Start with [`Server`] or `Client`, and `use tandem_mcp::prelude::*`.
 
 pub use async_trait::async_trait;
+pub use futures_util::stream;
 pub use serde_json::{self, json};
 pub use tandem_mcp_core::{
     JsonObject, Method, RawJson, RawObject, Reply, RequestId, Revision, RpcError, protocol,
 };
+#[cfg(feature = "server")]
+pub use tandem_mcp_macros::{complete, handlers, prompt, resource, service, tool};
 #[cfg(feature = "server")]
 pub use tandem_mcp_server::*;
 pub use tandem_mcp_transport::{
@@ -28,12 +31,17 @@ pub mod prelude {
 
     pub use crate::protocol::{
         CallToolRequest, CallToolResult, Content, ElicitResult, LogLevel, Progress, ProgressToken,
-        Root, SampleResult,
+        PromptMessage, Root, SampleResult,
     };
     #[cfg(feature = "server")]
     pub use crate::{
-        AsyncContext, Elicited, Exchange, HandlerError, HandlerResult, Meta, OrMessage, Sample,
-        Server, SyncContext,
+        Arg, Args, AsyncContext, Completer, Elicited, Exchange, HandlerError, HandlerResult,
+        Handlers, Json, Meta, OrMessage, Prompt, Resource, Sample, Server, State, Step,
+        SyncContext, Tool, complete, handlers, prompt, resource, service, tool,
     };
     pub use crate::{Principal, Revision, TransportContext, json};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/servers.md")]
+struct ServersGuide;

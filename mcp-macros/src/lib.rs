@@ -1,1 +1,198 @@
-//! Attribute macros for Tandem's Model Context Protocol servers.
+//! Attribute macros for Tandem's Model Context Protocol servers. Use them through `tandem-mcp`.
+//!
+//! They are sugar over the public builders. The function stays as you wrote it, and a hidden one
+//! beside it returns its builder.
+
+mod definition;
+mod options;
+mod parameter;
+mod service;
+
+use proc_macro::TokenStream;
+use quote::{ToTokens, format_ident, quote};
+use syn::ext::IdentExt;
+use syn::punctuated::Punctuated;
+use syn::{Ident, ItemFn, Path, Token, parse_macro_input};
+
+use crate::definition::{Definition, Kind};
+
+/// Makes a function a tool. Its name and doc comment become the tool's name and description.
+///
+/// ```
+/// use tandem_mcp::prelude::*;
+///
+/// /// Repeats a text.
+/// #[tool(read_only, title = "Repeat")]
+/// fn repeat(
+///     /// What to repeat.
+///     text: String,
+///     #[arg(default = 2, range = 1..=10)] times: usize,
+/// ) -> String {
+///     text.repeat(times)
+/// }
+///
+/// assert_eq!(repeat("ab".into(), 2), "abab");
+/// Server::builder("text", "1.0.0").with(handlers![repeat]).build()?;
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+///
+/// Each option calls the method of `Tool` that has its name, and a bare one passes `true`: `name`,
+/// `title`, `description`, `icon`, `meta("key", value)`, `guard`, `read_only`, `destructive`,
+/// `idempotent`, `open_world`, `annotations`, `deny_unknown_fields`, `input_schema` and
+/// `output_schema`.
+///
+/// On a parameter of any handler:
+///
+/// - A doc comment is its description.
+/// - `#[arg(..)]` calls the methods of `Arg`: `name`, `title`, `description`, `default`,
+///   `default_with`, `values`, `range`, `length`, `pattern` and `mcp_header`. A bare `default` is
+///   that of the type.
+/// - `#[header("name")]` fills an `Option<String>` from an HTTP header.
+#[proc_macro_attribute]
+pub fn tool(options: TokenStream, function: TokenStream) -> TokenStream {
+    expand(Kind::Tool, options, function)
+}
+
+/// Makes a function a resource. Each variable of the URI fills the parameter of the same name.
+///
+/// ```
+/// use tandem_mcp::prelude::*;
+///
+/// /// The notes on a topic.
+/// #[resource("notes://{topic}", mime_type = "text/markdown")]
+/// fn notes(topic: String) -> Option<String> {
+///     (topic == "rust").then(|| "# Rust".to_owned())
+/// }
+///
+/// Server::builder("notes", "1.0.0").with(handlers![notes]).build()?;
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+///
+/// After the URI, each option calls the method of `Resource` that has its name: `name`, `title`,
+/// `description`, `icon`, `meta("key", value)`, `guard`, `mime_type`, `size`, `annotations`,
+/// `cache`, `list` and `list_blocking`. Parameters are as in [`macro@tool`].
+#[proc_macro_attribute]
+pub fn resource(options: TokenStream, function: TokenStream) -> TokenStream {
+    expand(Kind::Resource, options, function)
+}
+
+/// Makes a function a prompt.
+///
+/// ```
+/// use tandem_mcp::prelude::*;
+///
+/// /// Asks for a summary.
+/// #[prompt]
+/// fn summarize(text: String, #[arg(default = 3)] sentences: u8) -> String {
+///     format!("Summarize in {sentences} sentences:\n{text}")
+/// }
+///
+/// Server::builder("writing", "1.0.0").with(handlers![summarize]).build()?;
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+///
+/// Each option calls the method of `Prompt` that has its name: `name`, `title`, `description`,
+/// `icon`, `meta("key", value)` and `guard`. Parameters are as in [`macro@tool`].
+#[proc_macro_attribute]
+pub fn prompt(options: TokenStream, function: TokenStream) -> TokenStream {
+    expand(Kind::Prompt, options, function)
+}
+
+/// Makes a function the completer of the `argument` of a `prompt` or of a `resource` template.
+///
+/// Its first argument is the text typed so far. Further ones are what the user has filled in.
+///
+/// ```
+/// use tandem_mcp::prelude::*;
+///
+/// #[complete(resource = "weather://{country}/{city}", argument = "city")]
+/// fn cities(typed: String, country: Option<String>) -> Vec<&'static str> {
+///     let all = if country.as_deref() == Some("ch") { ["Basel", "Bern"] } else { ["Baku", "Oslo"] };
+///     all.into_iter().filter(|city| city.starts_with(&typed)).collect()
+/// }
+/// ```
+#[proc_macro_attribute]
+pub fn complete(options: TokenStream, function: TokenStream) -> TokenStream {
+    expand(Kind::Completer, options, function)
+}
+
+/// Makes the marked methods of an `impl` block handlers that share one value.
+///
+/// They take `&self`, `self: Arc<Self>` or no receiver. A type has one such block.
+///
+/// ```
+/// use tandem_mcp::prelude::*;
+///
+/// struct Library {
+///     titles: Vec<String>,
+/// }
+///
+/// #[service]
+/// impl Library {
+///     /// Finds books by a word of their title.
+///     #[tool(read_only)]
+///     async fn find(&self, word: String) -> Vec<String> {
+///         self.titles.iter().filter(|title| title.contains(&word)).cloned().collect()
+///     }
+/// }
+///
+/// Server::builder("library", "1.0.0").with(Library { titles: Vec::new() }).build()?;
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+#[proc_macro_attribute]
+pub fn service(options: TokenStream, block: TokenStream) -> TokenStream {
+    parse_macro_input!(options as syn::parse::Nothing);
+    service::expand(parse_macro_input!(block)).into()
+}
+
+/// Collects marked functions for a server's builder.
+///
+/// Name each by the path where it is defined: a `use` of the function alone does not bring its
+/// definition along.
+///
+/// ```
+/// use tandem_mcp::prelude::*;
+///
+/// mod clock {
+///     #[tandem_mcp::tool]
+///     pub fn noon() -> &'static str {
+///         "12:00"
+///     }
+/// }
+///
+/// Server::builder("time", "1.0.0").with(handlers![clock::noon]).build()?;
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+#[proc_macro]
+pub fn handlers(paths: TokenStream) -> TokenStream {
+    let mut paths = parse_macro_input!(paths with Punctuated::<Path, Token![,]>::parse_terminated);
+    for last in paths.iter_mut().filter_map(|path| path.segments.last_mut()) {
+        last.ident = companion(&last.ident);
+    }
+    let paths = paths.iter();
+    quote!(::tandem_mcp::Handlers::new() #(.with(#paths()))*).into()
+}
+
+fn expand(kind: Kind, options: TokenStream, function: TokenStream) -> TokenStream {
+    let mut function = parse_macro_input!(function as ItemFn);
+    let definition = Definition::take(kind, options.into(), &function.attrs, &mut function.sig);
+    let (builder, mut output) = match definition.and_then(|it| it.of_function()) {
+        Ok(builder) => (builder, function.to_token_stream()),
+        // The companion still exists, so that `handlers![]` adds no second error.
+        Err(error) => (error.into_compile_error(), quote!(#[allow(unused)] #function)),
+    };
+    let (visibility, name) = (&function.vis, companion(&function.sig.ident));
+    output.extend(quote! {
+        #[doc(hidden)]
+        #[allow(non_snake_case)]
+        #visibility fn #name() -> ::tandem_mcp::Handlers {
+            ::tandem_mcp::Handlers::new().with({ #builder })
+        }
+    });
+    output.into()
+}
+
+/// The name of the hidden function that defines `function`.
+fn companion(function: &Ident) -> Ident {
+    format_ident!("__mcp_handler_{}", function.unraw(), span = function.span())
+}

@@ -9,6 +9,7 @@ mod caller;
 mod capacity;
 mod catalogue;
 mod context;
+mod define;
 mod dispatch;
 mod entry;
 mod error;
@@ -32,17 +33,14 @@ pub use capacity::ServerLimits;
 pub use context::{
     Answer, AsyncContext, Elicited, Exchange, Sample, SyncContext, SyncExchange, UrlVisit,
 };
+#[doc(hidden)]
+pub use define::macro_support;
+pub use define::{
+    Arg, Args, Completer, Extract, HandlerFn, Handlers, IntoResult, Json, Prompt, Resource,
+    Service, State, Step, Tool,
+};
 pub use dispatch::Outcome;
 pub use error::{HandlerError, HandlerResult, OrMessage};
 pub use guard::{Access, Guard, Item};
 use middleware::Middleware;
 pub use server::Server;
-
-/// Definitions of tools, resources and prompts.
-pub struct Handlers(Vec<Result<entry::Entry, String>>);
-
-impl Handlers {
-    fn into_entries(self) -> Vec<Result<entry::Entry, String>> {
-        self.0
-    }
-}

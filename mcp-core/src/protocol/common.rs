@@ -80,6 +80,12 @@ object! {
     }
 }
 
+impl From<&str> for Icon {
+    fn from(src: &str) -> Self {
+        Self::new(src)
+    }
+}
+
 open_enum! {
     /// Who speaks in a conversation.
     #[derive(Default)]

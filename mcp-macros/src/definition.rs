@@ -1,0 +1,221 @@
+//! Turns a marked function into the expression that builds its definition.
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::parse::{ParseStream, Parser};
+use syn::spanned::Spanned;
+use syn::{
+    Attribute, Error, Expr, FnArg, Ident, ReceiverKind, Result, ReturnType, Signature, Token,
+};
+
+use crate::options::{Options, description, text_of};
+use crate::parameter::{Parameter, take_attributes};
+
+const LISTING: &[&str] = &["name", "title", "description", "icon", "meta", "guard"];
+const TOOL: &[&str] = &[
+    "read_only",
+    "destructive",
+    "idempotent",
+    "open_world",
+    "annotations",
+    "deny_unknown_fields",
+    "input_schema",
+    "output_schema",
+];
+const RESOURCE: &[&str] = &["mime_type", "size", "annotations", "cache", "list", "list_blocking"];
+const COMPLETER: &[&str] = &["prompt", "resource", "argument"];
+const MAX_PARAMETERS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Tool,
+    Resource,
+    Prompt,
+    Completer,
+}
+
+impl Kind {
+    pub(crate) fn of(attribute: &Attribute) -> Option<Self> {
+        match attribute.path().segments.last()?.ident.to_string().as_str() {
+            "tool" => Some(Self::Tool),
+            "resource" => Some(Self::Resource),
+            "prompt" => Some(Self::Prompt),
+            "complete" => Some(Self::Completer),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) struct Definition {
+    /// The builder with everything but its parameters and its handler.
+    builder: TokenStream,
+    parameters: Vec<Parameter>,
+    signature: Signature,
+}
+
+impl Definition {
+    /// Reads a function, and removes the attributes on its parameters even if that fails.
+    pub(crate) fn take(
+        kind: Kind,
+        options: TokenStream,
+        attributes: &[Attribute],
+        signature: &mut Signature,
+    ) -> Result<Self> {
+        let inputs = signature.inputs.iter_mut().filter_map(|input| match input {
+            FnArg::Typed(input) => Some(input),
+            FnArg::Receiver(_) => None,
+        });
+        let parameters = Vec::from_iter(inputs.enumerate().map(|(position, input)| {
+            let attributes = take_attributes(input);
+            Parameter::new(position, input, &attributes)
+        }));
+        let parameters = parameters.into_iter().collect::<Result<Vec<_>>>()?;
+        if parameters.len() > MAX_PARAMETERS {
+            let advice = "a handler has at most 16 parameters; take a struct as `Args<T>`";
+            return Err(Error::new(signature.ident.span(), advice));
+        }
+        if !signature.generics.params.is_empty() {
+            return Err(Error::new_spanned(&signature.generics, "a handler cannot be generic"));
+        }
+
+        let (uri, mut options) = parse_options(kind).parse2(options)?;
+        options.check(&match kind {
+            Kind::Tool => [LISTING, TOOL].concat(),
+            Kind::Resource => [LISTING, RESOURCE].concat(),
+            Kind::Prompt => LISTING.to_vec(),
+            Kind::Completer => COMPLETER.to_vec(),
+        })?;
+        if let Some(uri) = &uri {
+            check_variables(uri, &parameters)?;
+        }
+        let own_name = signature.ident.unraw().to_string();
+        let name = options.take("name")?.map_or_else(|| quote!(#own_name), |name| quote!(#name));
+        let description = description(attributes);
+        let start = match kind {
+            Kind::Tool => quote!(Tool::new(#name) #description),
+            Kind::Resource => quote!(Resource::new(#uri, #name) #description),
+            Kind::Prompt => quote!(Prompt::new(#name) #description),
+            Kind::Completer => completer(&mut options, &signature.ident)?,
+        };
+        Ok(Self {
+            builder: quote!(::tandem_mcp::#start #options),
+            parameters,
+            signature: signature.clone(),
+        })
+    }
+
+    /// The builder of a free function.
+    pub(crate) fn of_function(&self) -> Result<TokenStream> {
+        if let Some(receiver) = self.signature.receiver() {
+            return Err(Error::new_spanned(
+                receiver,
+                "put `#[service]` on this method's `impl` block",
+            ));
+        }
+        let name = &self.signature.ident;
+        Ok(self.finish(&quote!(), |values| quote!(#name(#(#values),*))))
+    }
+
+    /// The builder of an associated function, where `this` names an `Arc<Self>`.
+    pub(crate) fn of_method(&self, this: &Ident) -> Result<TokenStream> {
+        let name = &self.signature.ident;
+        let Some(receiver) = self.signature.receiver() else {
+            return Ok(self.finish(&quote!(), |values| quote!(Self::#name(#(#values),*))));
+        };
+        let own = quote!(let #this = ::std::sync::Arc::clone(&#this););
+        match receiver.kind {
+            ReceiverKind::Reference(_, _, None) => {
+                Ok(self.finish(&own, |values| quote!(Self::#name(&#this, #(#values),*))))
+            }
+            ReceiverKind::Typed(..) => {
+                Ok(self.finish(&own, |values| quote!(#this.#name(#(#values),*))))
+            }
+            _ => Err(Error::new_spanned(
+                receiver,
+                "calls run side by side, so take `&self` and keep what changes in a `Mutex`",
+            )),
+        }
+    }
+
+    /// Adds the parameters and a closure that makes `call`. The statement `own` gives the closure,
+    /// and then each call, its own handle on what it captures.
+    fn finish(
+        &self,
+        own: &TokenStream,
+        call: impl Fn(&[TokenStream]) -> TokenStream,
+    ) -> TokenStream {
+        let Self { builder, parameters, signature } = self;
+        let call = call(&Vec::from_iter(parameters.iter().map(Parameter::value)));
+        let (mode, method, body) = match signature.asyncness {
+            Some(_) => (quote!(Async), "handler", quote!(async move { #call.await })),
+            None => (quote!(Blocking), "blocking", call),
+        };
+        let mode = quote!(::tandem_mcp::macro_support::#mode);
+        let conversions = parameters.iter().map(|parameter| parameter.conversion(&mode));
+        let declarations = parameters.iter().map(Parameter::declaration);
+        let bindings = parameters.iter().map(|parameter| &parameter.binding);
+
+        // With the parameters checked above, what is left to fail is the return type.
+        let span = match &signature.output {
+            ReturnType::Type(_, returned) => returned.span(),
+            ReturnType::Default => signature.ident.span(),
+        };
+        let method = Ident::new(method, span);
+        let function = Ident::new("__mcp_function", span);
+        let handled = quote_spanned!(span=> .#method(#function));
+        quote!({
+            #(#conversions)*
+            #own
+            let #function = move |#(#bindings),*| {
+                #own
+                #body
+            };
+            #builder.parameters([#(#declarations),*]) #handled
+        })
+    }
+}
+
+/// A resource's options follow its URI.
+fn parse_options(kind: Kind) -> impl Parser<Output = (Option<Expr>, Options)> {
+    move |input: ParseStream| {
+        if kind != Kind::Resource {
+            return Ok((None, input.parse()?));
+        }
+        if input.is_empty() || input.peek2(Token![=]) {
+            return Err(input.error("start with the URI, as in `#[resource(\"notes://{topic}\")]`"));
+        }
+        let uri = input.parse()?;
+        if !input.is_empty() {
+            input.parse::<Token![,]>()?;
+        }
+        Ok((Some(uri), input.parse()?))
+    }
+}
+
+/// Finds a variable that no parameter receives. `build()` checks the rest of the template.
+fn check_variables(uri: &Expr, parameters: &[Parameter]) -> Result<()> {
+    let template = text_of(uri).unwrap_or_default();
+    let expressions = template.split('{').skip(1).filter_map(|it| Some(it.split_once('}')?.0));
+    let mut names = expressions
+        .flat_map(|it| it.trim_start_matches(['+', '#', '.', '/', ';', '?', '&']).split(','))
+        .filter_map(|variable| variable.split(['*', ':']).next());
+    match names.find(|name| !parameters.iter().any(|parameter| parameter.may_take(name))) {
+        Some(name) => Err(Error::new_spanned(
+            uri,
+            format!("the URI variable `{name}` has no parameter; add one such as `{name}: String`"),
+        )),
+        None => Ok(()),
+    }
+}
+
+fn completer(options: &mut Options, function: &Ident) -> Result<TokenStream> {
+    match (options.take("prompt")?, options.take("resource")?, options.take("argument")?) {
+        (Some(name), None, Some(argument)) => Ok(quote!(Completer::prompt(#name, #argument))),
+        (None, Some(uri), Some(argument)) => Ok(quote!(Completer::resource(#uri, #argument))),
+        _ => Err(Error::new(
+            function.span(),
+            "say what this completes: `prompt = \"..\"` or `resource = \"..\"`, and `argument = \"..\"`",
+        )),
+    }
+}

@@ -1,0 +1,96 @@
+//! The options of an attribute, each of which becomes a call of a builder's method.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::parse::{Parse, ParseStream};
+use syn::punctuated::Punctuated;
+use syn::{Attribute, Error, Expr, ExprLit, Ident, Lit, Meta, Result, Token, parenthesized, token};
+
+/// `flag`, `name = value` or `name(values)`.
+pub(crate) struct Setting {
+    pub(crate) name: Ident,
+    pub(crate) values: Vec<Expr>,
+}
+
+#[derive(Default)]
+pub(crate) struct Options(pub(crate) Vec<Setting>);
+
+impl Options {
+    /// Fails on an option that is not `known`.
+    pub(crate) fn check(&self, known: &[&str]) -> Result<()> {
+        match self.0.iter().find(|setting| !known.iter().any(|name| setting.name == name)) {
+            Some(Setting { name, .. }) => {
+                let known = known.join("`, `");
+                Err(Error::new(
+                    name.span(),
+                    format!("unknown option `{name}`; use one of `{known}`"),
+                ))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Removes an option that goes to the builder's constructor.
+    pub(crate) fn take(&mut self, name: &str) -> Result<Option<Expr>> {
+        let Some(at) = self.0.iter().position(|it| it.name == name) else { return Ok(None) };
+        let Setting { name, values } = self.0.remove(at);
+        match <[Expr; 1]>::try_from(values) {
+            Ok([value]) => Ok(Some(value)),
+            Err(_) => Err(Error::new(name.span(), format!("write `{name} = \"..\"`"))),
+        }
+    }
+}
+
+impl Parse for Options {
+    fn parse(input: ParseStream) -> Result<Self> {
+        Ok(Self(Punctuated::<Setting, Token![,]>::parse_terminated(input)?.into_iter().collect()))
+    }
+}
+
+impl Parse for Setting {
+    fn parse(input: ParseStream) -> Result<Self> {
+        let name = input.parse()?;
+        let mut values = Vec::new();
+        if input.parse::<Option<Token![=]>>()?.is_some() {
+            values.push(input.parse()?);
+        } else if input.peek(token::Paren) {
+            let inner;
+            parenthesized!(inner in input);
+            values.extend(Punctuated::<Expr, Token![,]>::parse_terminated(&inner)?);
+        }
+        Ok(Self { name, values })
+    }
+}
+
+impl ToTokens for Options {
+    fn to_tokens(&self, tokens: &mut TokenStream) {
+        tokens.extend(self.0.iter().map(|Setting { name, values }| match &values[..] {
+            [] => quote_spanned!(name.span()=> .#name(true)),
+            values => quote_spanned!(name.span()=> .#name(#(#values),*)),
+        }));
+    }
+}
+
+/// A call of `.description(..)` with the doc comments among `attributes`, if there are any.
+pub(crate) fn description(attributes: &[Attribute]) -> Option<TokenStream> {
+    let docs = attributes.iter().filter_map(|attribute| match &attribute.meta {
+        Meta::NameValue(doc) if doc.path.is_ident("doc") => Some(&doc.value),
+        _ => None,
+    });
+    let lines: Vec<_> = docs
+        .map(|doc| match text_of(doc) {
+            Some(line) => line.strip_prefix(' ').unwrap_or(&line).to_token_stream(),
+            // Such as `#[doc = include_str!(..)]`.
+            None => doc.to_token_stream(),
+        })
+        .collect();
+    (!lines.is_empty()).then(|| quote!(.description(::core::concat!(#(#lines, "\n"),*).trim())))
+}
+
+/// The value of a string literal.
+pub(crate) fn text_of(expression: &Expr) -> Option<String> {
+    match expression {
+        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => Some(text.value()),
+        _ => None,
+    }
+}

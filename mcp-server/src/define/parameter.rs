@@ -1,0 +1,180 @@
+//! Tells by type what a parameter is: an argument, all arguments at once, or injected.
+//!
+//! Each kind has its own marker, which the compiler infers. Where two kinds fit it cannot, and
+//! that keeps a model from ever supplying an injected value.
+
+use std::any::TypeId;
+use std::convert::identity;
+use std::marker::PhantomData;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::{DeserializeOwned, Deserializer, Error};
+use tandem_mcp_core::RawJson;
+
+use super::Extract;
+use crate::arguments::Watch;
+use crate::{AsyncContext, Call, HandlerError, HandlerResult, SyncContext, schema};
+
+/// All of a handler's arguments as one struct or map.
+///
+/// ```
+/// use tandem_mcp::prelude::*;
+///
+/// #[derive(serde::Deserialize, JsonSchema)]
+/// struct Pair {
+///     a: i64,
+///     b: i64,
+/// }
+///
+/// let tool = Tool::new("add").handler(|Args(pair): Args<Pair>| async move { pair.a + pair.b });
+/// ```
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Args<T>(pub T);
+
+/// Marks an `async fn`.
+pub enum Async {}
+/// Marks a plain `fn`.
+pub enum Blocking {}
+
+pub enum Argument {}
+pub enum AllArguments {}
+pub enum Injected {}
+pub enum Context {}
+
+type Describe = fn(&mut SchemaGenerator) -> Schema;
+
+/// What a builder needs to know about a parameter.
+pub enum Role {
+    Argument { describe: Describe, optional: bool, accepts: fn(&str) -> serde_json::Result<()> },
+    AllArguments { describe: Describe, fields: &'static [&'static str] },
+    Injected { state: Option<(TypeId, &'static str)> },
+}
+
+/// What parameters are filled from, once the arguments have been read.
+pub struct Input<'a> {
+    pub(super) call: &'a Call,
+    /// The arguments, if they had to be converted.
+    pub(super) converted: Option<RawJson>,
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a parameter of this handler",
+    label = "neither an argument nor injected here",
+    note = "an argument needs `#[derive(Deserialize, JsonSchema)]`, and an injected type implements `Extract`",
+    note = "an `async fn` takes an `AsyncContext`, and a plain `fn` takes a `SyncContext`"
+)]
+pub trait Parameter<Mode, Kind>: Sized + Send + 'static {
+    /// `Self` again; see [`parameter`].
+    type Checked;
+    const UNCHECK: fn(Self::Checked) -> Self;
+
+    fn role() -> Role;
+
+    fn decode<'de, D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
+        Err(D::Error::custom("this parameter is not an argument"))
+    }
+
+    /// The value of a parameter that was not decoded.
+    fn supply(input: &Input) -> HandlerResult<Self>;
+}
+
+/// The identity function on `T`. Its argument's type is unknown unless `T` is a parameter, so a
+/// closure that goes through it fails here, and not once more where it is handed to a builder.
+pub fn parameter<Mode, T: Parameter<Mode, Kind>, Kind>() -> fn(T::Checked) -> T {
+    T::UNCHECK
+}
+
+macro_rules! checked_is_self {
+    () => {
+        type Checked = Self;
+        const UNCHECK: fn(Self) -> Self = identity;
+    };
+}
+
+#[diagnostic::do_not_recommend]
+impl<Mode, T: DeserializeOwned + JsonSchema + Send + 'static> Parameter<Mode, Argument> for T {
+    checked_is_self!();
+
+    fn role() -> Role {
+        Role::Argument {
+            describe: SchemaGenerator::subschema_for::<T>,
+            optional: schema::absent::<T>().is_some(),
+            accepts: |json| Watch::default().read(json, PhantomData::<T>).map(drop),
+        }
+    }
+
+    #[inline]
+    fn decode<'de, D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        T::deserialize(value)
+    }
+
+    fn supply(_: &Input) -> HandlerResult<Self> {
+        schema::absent().ok_or_else(missing)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<Mode, T: DeserializeOwned + JsonSchema + Send + 'static> Parameter<Mode, AllArguments>
+    for Args<T>
+{
+    checked_is_self!();
+
+    fn role() -> Role {
+        let fields = schema::field_names::<T>();
+        Role::AllArguments { describe: SchemaGenerator::subschema_for::<T>, fields }
+    }
+
+    #[inline]
+    fn decode<'de, D: Deserializer<'de>>(object: D) -> Result<Self, D::Error> {
+        T::deserialize(object).map(Args)
+    }
+
+    fn supply(_: &Input) -> HandlerResult<Self> {
+        Err(missing())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<Mode, T: Extract> Parameter<Mode, Injected> for T {
+    checked_is_self!();
+
+    fn role() -> Role {
+        Role::Injected { state: T::required_state() }
+    }
+
+    fn supply(input: &Input) -> HandlerResult<Self> {
+        let mut value = T::extract(input.call)?;
+        if let Some(arguments) = &input.converted {
+            value.replace_arguments(arguments);
+        }
+        Ok(value)
+    }
+}
+
+macro_rules! contexts {
+    ($($mode:ty: $context:ty = $make:expr;)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl Parameter<$mode, Context> for $context {
+            checked_is_self!();
+
+            fn role() -> Role {
+                Role::Injected { state: None }
+            }
+
+            fn supply(input: &Input) -> HandlerResult<Self> {
+                Ok($make(input.call.clone()).into())
+            }
+        }
+    )*};
+}
+
+contexts! {
+    Async: AsyncContext = AsyncContext::new;
+    Async: Option<AsyncContext> = AsyncContext::new;
+    Blocking: SyncContext = SyncContext::new;
+    Blocking: Option<SyncContext> = SyncContext::new;
+}
+
+fn missing() -> HandlerError {
+    HandlerError::invalid_arguments("An argument is missing")
+}

@@ -1,0 +1,191 @@
+//! Handlers that return a stream of steps.
+
+use std::future::ready;
+use std::pin::pin;
+
+use futures_util::{Stream, StreamExt};
+use serde_json::Value;
+use tandem_mcp_core::RawJson;
+use tandem_mcp_core::protocol::{
+    CallToolResult, Content, GetPromptResult, LogLevel, LogMessage, Progress, ReadResourceResult,
+};
+
+use super::IntoResult;
+use crate::{AsyncContext, Call, HandlerError, HandlerResult};
+
+/// One item of the stream that a tool, a resource or a prompt may return.
+///
+/// Progress and logs go out as they come, and the stream is polled no faster than the client
+/// reads. All outputs, in order, are the result. Items may also be `HandlerResult<Step>`, where
+/// the first error is the result. The stream is polled on an async thread, so it must not block.
+///
+/// ```
+/// use tandem_mcp::prelude::*;
+/// use tandem_mcp::stream;
+///
+/// #[tool(read_only)]
+/// async fn count(to: u32) -> impl Stream<Item = Step> {
+///     let steps = stream::iter(1..=to).map(move |done| Step::progress(Progress::of(done, to)));
+///     steps.chain(stream::iter([Step::output("Done")]))
+/// }
+/// ```
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Step<T = Content> {
+    /// How far the work is.
+    Progress(Progress),
+    /// A log line for the client.
+    Log(LogMessage),
+    /// A part of the result: anything that the handler could have returned.
+    Output(T),
+}
+
+impl<T> Step<T> {
+    /// Progress, as a number of 100 or as a [`Progress`].
+    pub fn progress(progress: impl Into<Progress>) -> Self {
+        Self::Progress(progress.into())
+    }
+
+    /// A log line.
+    pub fn log(level: LogLevel, data: impl Into<Value>) -> Self {
+        Self::Log(LogMessage::new(level, data))
+    }
+
+    /// A part of the result.
+    pub fn output(output: impl Into<T>) -> Self {
+        Self::Output(output.into())
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "this handler cannot return `{Self}`",
+    label = "does not become a `{R}`",
+    note = "`IntoResult` lists what each kind of handler returns; wrap your own data in `Json(..)`",
+    note = "an async function goes to `.handler(..)`, and a plain one to `.blocking(..)`"
+)]
+pub trait Returns<R, Kind>: Send + 'static {
+    fn resolve(self, call: &Call) -> impl Future<Output = HandlerResult<R>> + Send;
+
+    fn schema() -> Option<RawJson> {
+        None
+    }
+
+    fn media_type() -> Option<&'static str>;
+}
+
+pub enum Plain {}
+pub enum Streamed {}
+pub enum TryStreamed {}
+
+#[diagnostic::do_not_recommend]
+impl<R: Send, T: IntoResult<R>> Returns<R, Plain> for T {
+    fn resolve(self, call: &Call) -> impl Future<Output = HandlerResult<R>> + Send {
+        ready(self.into_result(call))
+    }
+
+    fn schema() -> Option<RawJson> {
+        T::output_schema()
+    }
+
+    fn media_type() -> Option<&'static str> {
+        T::mime_type()
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<R: Gather, S: Stream<Item: Item<R>> + Send + 'static> Returns<R, Streamed> for S {
+    async fn resolve(self, call: &Call) -> HandlerResult<R> {
+        let context = AsyncContext::new(call.clone());
+        let mut steps = pin!(self);
+        let mut outputs = Vec::new();
+        while let Some(item) = steps.next().await {
+            match item.into_step()? {
+                Step::Progress(progress) => context.progress(progress).await,
+                Step::Log(message) => context.send_log(message).await,
+                Step::Output(output) => outputs.push(output.into_result(call)?),
+            }
+            // A stream that is always ready must not keep its thread from other calls.
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(R::gather(outputs))
+    }
+
+    fn media_type() -> Option<&'static str> {
+        <S::Item as Item<R>>::Output::mime_type()
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<R, S, E> Returns<R, TryStreamed> for Result<S, E>
+where
+    S: Returns<R, Streamed>,
+    E: Into<HandlerError> + Send + 'static,
+{
+    async fn resolve(self, call: &Call) -> HandlerResult<R> {
+        let steps = self.map_err(Into::into)?;
+        steps.resolve(call).await
+    }
+
+    fn media_type() -> Option<&'static str> {
+        S::media_type()
+    }
+}
+
+/// A step, or a `Result` of one.
+pub trait Item<R>: Send {
+    type Output: IntoResult<R>;
+
+    fn into_step(self) -> HandlerResult<Step<Self::Output>>;
+}
+
+impl<R, T: IntoResult<R>> Item<R> for Step<T> {
+    type Output = T;
+
+    fn into_step(self) -> HandlerResult<Self> {
+        Ok(self)
+    }
+}
+
+impl<R, T: IntoResult<R>, E: Into<HandlerError> + Send> Item<R> for Result<Step<T>, E> {
+    type Output = T;
+
+    fn into_step(self) -> HandlerResult<Step<T>> {
+        self.map_err(Into::into)
+    }
+}
+
+/// A result that can be put together from parts. Of other fields, the first part's count.
+pub trait Gather: Default + Send {
+    fn append(&mut self, part: Self);
+
+    fn gather(parts: Vec<Self>) -> Self {
+        let joined = parts.into_iter().reduce(|mut whole, part| {
+            whole.append(part);
+            whole
+        });
+        joined.unwrap_or_default()
+    }
+}
+
+impl Gather for CallToolResult {
+    fn append(&mut self, part: Self) {
+        if part.failed() {
+            self.is_error = Some(true);
+        }
+        self.content.extend(part.content);
+        // No one value stands for several outputs; each has its copy as text.
+        self.structured_content = None;
+    }
+}
+
+impl Gather for ReadResourceResult {
+    fn append(&mut self, part: Self) {
+        self.contents.extend(part.contents);
+    }
+}
+
+impl Gather for GetPromptResult {
+    fn append(&mut self, part: Self) {
+        self.messages.extend(part.messages);
+    }
+}
