@@ -29,6 +29,8 @@ pub mod prelude {
     #[cfg(feature = "server")]
     pub use schemars::{self, JsonSchema};
 
+    #[cfg(feature = "http-server")]
+    pub use crate::Http;
     pub use crate::protocol::{
         CallToolRequest, CallToolResult, Content, ElicitResult, LogLevel, Progress, ProgressToken,
         PromptMessage, Root, SampleResult,

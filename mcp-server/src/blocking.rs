@@ -15,7 +15,14 @@ pub fn serve_stdio(server: Server) -> Result<(), Error> {
     in_own_runtime("`Server::serve_stdio`", server.serve_stdio())
 }
 
-pub(crate) fn in_own_runtime(
+/// Serves over HTTP, until the signal of [`Http::shutdown_on`](crate::Http::shutdown_on) if there
+/// is one.
+#[cfg(feature = "http")]
+pub fn serve_http(server: Server, http: crate::Http) -> Result<(), Error> {
+    in_own_runtime("`Server::serve_http`", server.serve_http(http))
+}
+
+fn in_own_runtime(
     instead: &str,
     serve: impl Future<Output = Result<(), Error>>,
 ) -> Result<(), Error> {

@@ -14,6 +14,8 @@ mod dispatch;
 mod entry;
 mod error;
 mod guard;
+#[cfg(feature = "http")]
+mod http;
 mod methods;
 pub mod middleware;
 mod pool;
@@ -42,5 +44,7 @@ pub use define::{
 pub use dispatch::Outcome;
 pub use error::{HandlerError, HandlerResult, OrMessage};
 pub use guard::{Access, Guard, Item};
+#[cfg(feature = "http")]
+pub use http::{Http, HttpBody, HttpListener, HttpService};
 use middleware::Middleware;
 pub use server::Server;

@@ -6,7 +6,7 @@ use tandem_mcp_core::rpc::{BadFrame, Frame, Intent, Message, Notification, Reque
 use tandem_mcp_core::{Method, Revision, RpcError};
 
 use crate::outbox::{Batch, Route};
-use crate::{Error, ErrorKind, Incoming, Queue, Responder, Role, Sender, Service};
+use crate::{Error, ErrorKind, Incoming, Outbox, Queue, Responder, Role, Sender, Service};
 
 /// Acts on a frame whose answers go to `out`. It never waits: requests run in tasks of their own.
 pub fn receive(
@@ -45,26 +45,29 @@ impl Intake<'_> {
         }
     }
 
+    /// Starts a batch's requests, and returns their outboxes.
     pub(crate) fn batch(
         &self,
         frames: Vec<Result<Frame, BadFrame>>,
         out: &Arc<Queue>,
         route: Route,
-    ) -> Result<(), RpcError> {
+    ) -> Result<Vec<Outbox>, RpcError> {
         let allowed = self.sender.assumed_revision().is_some_and(Revision::has_batches);
         if !allowed && self.service.role() == Role::Server {
             return Err(RpcError::invalid_request(
                 "Only revision 2025-03-26 has batches; send each message by itself",
             ));
         }
-        let batch = Batch::new(out.clone(), route);
+        let (batch, mut outboxes) = (Batch::new(out.clone(), route), Vec::new());
         for frame in frames {
-            if let Some(refusal) = self.single(frame, |request| batch.responder(request.id.clone()))
-            {
-                batch.add(refusal);
-            }
+            let refusal = self.single(frame, |request| {
+                let responder = batch.responder(request.id.clone());
+                outboxes.push(responder.outbox().clone());
+                responder
+            });
+            refusal.into_iter().for_each(|refusal| batch.add(refusal));
         }
-        Ok(())
+        Ok(outboxes)
     }
 
     /// Returns the answer that a bad frame is owed.

@@ -7,6 +7,10 @@ mod blocking;
 mod connection;
 mod context;
 mod error;
+#[cfg(any(feature = "http-server", feature = "http-client"))]
+mod header_names;
+#[cfg(feature = "http-server")]
+pub mod http_server;
 mod intake;
 mod limits;
 mod lines;
@@ -14,6 +18,8 @@ mod outbox;
 mod pending;
 mod principal;
 mod queue;
+#[cfg(any(feature = "http-server", feature = "http-client"))]
+mod rest;
 mod running;
 mod service;
 mod session;

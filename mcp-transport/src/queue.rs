@@ -50,8 +50,7 @@ impl Queue {
     /// Adds a message that only says "look again", unless a slow peer has yet to read its twin.
     pub fn push_reminder(&self, message: Message) -> bool {
         self.change(|taken| {
-            if !self.is_full() || !taken.messages.contains(&message)
-            {
+            if !self.is_full() || !taken.messages.contains(&message) {
                 self.add(taken, message);
             }
         })

@@ -92,6 +92,15 @@ impl Sender {
         }
     }
 
+    /// Whether the server runs in stateless mode, in which no handler waits for its client.
+    pub fn is_stateless(&self) -> bool {
+        match &self.scope {
+            Scope::Session(session) => session.on_stateless_server,
+            Scope::Request => false,
+            Scope::Stateless(_) => true,
+        }
+    }
+
     /// The revision of a message that declares none; `None` before the handshake.
     pub fn assumed_revision(&self) -> Option<Revision> {
         match &self.scope {

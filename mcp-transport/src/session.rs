@@ -16,6 +16,8 @@ use crate::{Error, ErrorKind, Outbox, Pending, Queue, Ticket};
 #[derive(Default)]
 pub struct Session {
     id: Option<SessionId>,
+    /// HTTP+SSE needs a session even on a server that is otherwise stateless.
+    pub(crate) on_stateless_server: bool,
     handshake: OnceLock<Handshake>,
     log_severity: AtomicU8,
     pending: Pending,

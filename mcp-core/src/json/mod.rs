@@ -23,3 +23,8 @@ pub fn canonical(mut value: Value) -> String {
     value.sort_all_objects();
     value.to_string()
 }
+
+/// `json` without the byte-order mark that some Windows programs put before it.
+pub fn without_byte_order_mark(json: &[u8]) -> &[u8] {
+    json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
+}

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::{BadFrame, Method, RequestId, RpcError};
 use crate::Revision;
-use crate::json::{Members, RawObject, nests_deeper_than};
+use crate::json::{Members, RawObject, nests_deeper_than, without_byte_order_mark};
 use crate::protocol::meta_key;
 
 /// One incoming message. Its payload stays text until its type is known.
@@ -70,8 +70,7 @@ impl Frame {
     /// assert_eq!((request.id, request.method), (7.into(), Method::Ping));
     /// ```
     pub fn decode(bytes: Bytes, max_depth: usize) -> Result<Self, BadFrame> {
-        const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-        let json = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes).trim_ascii();
+        let json = without_byte_order_mark(&bytes).trim_ascii();
         if nests_deeper_than(json, max_depth) {
             let problem = format!("The message nests deeper than the json_depth of {max_depth}");
             return Err(BadFrame::new(json, RpcError::invalid_request(problem)));

@@ -16,7 +16,6 @@ pub(crate) use questions::Questions;
 use serde::Serialize;
 use tandem_mcp_core::protocol::{Ability, InputRequest};
 use tandem_mcp_core::{Method, RawJson, RawObject};
-use tandem_mcp_transport::Scope;
 
 use crate::Call;
 
@@ -46,7 +45,7 @@ impl Call {
     /// Whether a question that needs `ability` could be asked.
     pub(crate) fn can_ask(&self, ability: Ability) -> Result<(), AskError> {
         let revision = self.protocol_version();
-        if matches!(self.shared.sender.scope, Scope::Stateless(_)) {
+        if self.shared.sender.is_stateless() {
             Err(AskError::stateless())
         } else if revision < ability.since() || !self.client_capabilities().has(ability) {
             Err(AskError::not_declared(ability, revision))

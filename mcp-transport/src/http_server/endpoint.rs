@@ -1,0 +1,126 @@
+//! What all of one server's HTTP routes share.
+
+use std::pin::pin;
+use std::sync::{Arc, Once, Weak};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use futures_util::future::OptionFuture;
+use http::{HeaderMap, StatusCode};
+use http_body::Body;
+use http_body_util::BodyExt;
+use tandem_mcp_core::Revision;
+
+use super::origin::Origins;
+use super::response::Refusal;
+use super::sessions::Sessions;
+use super::{Http, media};
+use crate::{Error, Scope, Sender, Service, Signal, TransportContext};
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(super) struct Endpoint {
+    pub(super) service: Arc<dyn Service>,
+    pub(super) config: Http,
+    pub(super) origins: Origins,
+    pub(super) sessions: Sessions,
+    pub(super) closing: Arc<Signal>,
+    housekeeper: Once,
+}
+
+impl Endpoint {
+    pub(super) fn new(service: Arc<dyn Service>, config: Http) -> Result<Arc<Self>, Error> {
+        Ok(Arc::new(Self {
+            origins: Origins::new(&config)?,
+            sessions: Sessions::new(&config),
+            service,
+            config,
+            closing: Arc::default(),
+            housekeeper: Once::new(),
+        }))
+    }
+
+    /// Starts the one task that expires sessions and notices shutdown. This waits for the first
+    /// request, because a service may be built outside a runtime.
+    pub(super) fn keep_house(self: &Arc<Self>) {
+        self.housekeeper.call_once(|| {
+            let (endpoint, closing) = (Arc::downgrade(self), self.closing.clone());
+            let shutdown = self.config.shutdown.clone();
+            let interval =
+                SWEEP_INTERVAL.min(self.config.session_idle_timeout).min(self.config.replay_window);
+            tokio::spawn(async move {
+                tokio::select! {
+                    () = sweep(&endpoint, interval.max(Duration::from_millis(10))) => {}
+                    () = closing.raised() => {}
+                    Some(()) = OptionFuture::from(shutdown) => closing.raise(),
+                }
+                if let Some(endpoint) = endpoint.upgrade() {
+                    endpoint.sessions.drain(endpoint.service.limits().drain_timeout).await;
+                }
+            });
+        });
+    }
+
+    pub(super) fn sender(&self, transport: TransportContext, scope: Scope) -> Sender {
+        Sender { transport, scope, closing: self.closing.clone() }
+    }
+
+    /// The scope of a request outside any session.
+    pub(super) fn sessionless(&self, revision: Revision) -> Scope {
+        if self.config.stateless { Scope::Stateless(revision) } else { Scope::Request }
+    }
+
+    /// A JSON body of at most `limit` bytes.
+    pub(super) async fn read_json(
+        &self,
+        headers: &HeaderMap,
+        body: impl Body<Error: std::fmt::Display>,
+        limit: usize,
+    ) -> Result<Bytes, Refusal> {
+        media::check_is_json(headers)?;
+        let timeout = self.config.read_timeout;
+        tokio::time::timeout(timeout, read(body, limit)).await.unwrap_or_else(|_| {
+            let problem = format!("The body did not arrive within the read_timeout of {timeout:?}");
+            Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, problem))
+        })
+    }
+}
+
+async fn sweep(endpoint: &Weak<Endpoint>, interval: Duration) {
+    loop {
+        tokio::time::sleep(interval).await;
+        let Some(endpoint) = endpoint.upgrade() else { return };
+        endpoint.sessions.sweep();
+    }
+}
+
+async fn read(body: impl Body<Error: std::fmt::Display>, limit: usize) -> Result<Bytes, Refusal> {
+    let mut body = pin!(body);
+    let (mut first, mut rest, mut size) = (Bytes::new(), Vec::new(), 0);
+    while size as u64 + body.size_hint().lower() <= limit as u64 {
+        // The chunk is turned into `Bytes` at once, since the body's own type need not be `Send`.
+        let chunk = match body.frame().await {
+            Some(Ok(frame)) => {
+                frame.into_data().map(|mut data| data.copy_to_bytes(data.remaining()))
+            }
+            Some(Err(error)) => {
+                return Err(Refusal::new(
+                    StatusCode::BAD_REQUEST,
+                    format!("The body broke off: {error}"),
+                ));
+            }
+            None if rest.is_empty() => return Ok(first),
+            None => return Ok(rest.into()),
+        };
+        let chunk = chunk.unwrap_or_default();
+        if size == 0 {
+            first = chunk.clone();
+        } else {
+            rest.extend_from_slice(&std::mem::take(&mut first));
+            rest.extend_from_slice(&chunk);
+        }
+        size += chunk.len();
+    }
+    let problem = format!("The message is larger than the message_size of {limit} bytes");
+    Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, problem))
+}

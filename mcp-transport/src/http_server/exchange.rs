@@ -1,0 +1,88 @@
+//! One POST's requests, from their start to the first thing that they send.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use tandem_mcp_core::RpcError;
+use tandem_mcp_core::rpc::{BadFrame, Frame, Request};
+
+use crate::intake::Intake;
+use crate::outbox::Route;
+use crate::queue::Taken;
+use crate::{Outbox, Queue, Responder};
+
+/// Dropping it means that the connection has gone.
+pub(super) struct Exchange {
+    pub(super) queue: Arc<Queue>,
+    /// One for a request, and any number for a batch.
+    first: Option<Outbox>,
+    others: Vec<Outbox>,
+    on_drop: OnDrop,
+}
+
+enum OnDrop {
+    Cancel,
+    /// In a session a lost connection cancels nothing, so the handler runs on unheard.
+    StopListening,
+    /// A session's stream has taken over.
+    Nothing,
+}
+
+impl Exchange {
+    /// Runs the handler here, in the connection's task, as far as it gets without waiting.
+    /// From its first wait on it has a task of its own, so no connection can leave it unpolled.
+    pub(super) fn start(intake: &Intake<'_>, request: Request, streams: bool) -> Self {
+        let mut exchange = Self::new(intake);
+        let route = Route { owned: true, streams };
+        let responder = Responder::new(request.id.clone(), exchange.queue.clone(), route);
+        exchange.first = Some(responder.outbox().clone());
+        if let Some(incoming) = intake.admit(request, responder) {
+            let mut work = intake.service.call(incoming);
+            if work.as_mut().now_or_never().is_none() {
+                tokio::spawn(work);
+            }
+        }
+        exchange
+    }
+
+    pub(super) fn start_batch(
+        intake: &Intake<'_>,
+        frames: Vec<Result<Frame, BadFrame>>,
+        streams: bool,
+    ) -> Result<Self, RpcError> {
+        let mut exchange = Self::new(intake);
+        exchange.others = intake.batch(frames, &exchange.queue, Route { owned: true, streams })?;
+        Ok(exchange)
+    }
+
+    fn new(intake: &Intake<'_>) -> Self {
+        let on_drop =
+            if intake.sender.session().is_some() { OnDrop::StopListening } else { OnDrop::Cancel };
+        Self { queue: Arc::default(), first: None, others: Vec::new(), on_drop }
+    }
+
+    pub(super) fn has_requests(&self) -> bool {
+        self.first.is_some() || !self.others.is_empty()
+    }
+
+    pub(super) async fn take(&self) -> Taken {
+        poll_fn(|cx| self.queue.poll_take(cx)).await
+    }
+
+    /// Leaves the calls to a stream that outlives the connection.
+    pub(super) fn hand_over(mut self) -> (Arc<Queue>, Vec<Outbox>) {
+        self.on_drop = OnDrop::Nothing;
+        (self.queue.clone(), self.first.take().into_iter().chain(self.others.drain(..)).collect())
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        match self.on_drop {
+            OnDrop::Cancel => self.first.iter().chain(&self.others).for_each(Outbox::cancel),
+            OnDrop::StopListening => self.queue.close(),
+            OnDrop::Nothing => {}
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Tandem's own listener.
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+
+use super::endpoint::Endpoint;
+use super::{Http, Routes};
+use crate::{Error, ErrorKind, Service};
+
+/// How long to wait after a failed accept, which mostly means that descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+const STREAMS_PER_CONNECTION: u32 = 1024;
+
+/// A server that is listening in the background. Dropping this stops it at once.
+pub struct HttpListener {
+    address: SocketAddr,
+    endpoint: Arc<Endpoint>,
+    accepting: JoinSet<()>,
+}
+
+impl HttpListener {
+    /// Binds the address of `config`, and starts to serve.
+    pub async fn start(service: Arc<dyn Service>, config: Http) -> Result<Self, Error> {
+        let endpoint = Endpoint::new(service, config)?;
+        let listener = TcpListener::bind(&endpoint.config.address).await.map_err(|error| {
+            let problem = format!("cannot listen on {}", endpoint.config.address);
+            Error::caused_by(ErrorKind::Transport, problem, error)
+        })?;
+        let address = listener.local_addr()?;
+        endpoint.keep_house();
+        let mut accepting = JoinSet::new();
+        accepting.spawn(accept(listener, endpoint.clone()));
+        Ok(Self { address, endpoint, accepting })
+    }
+
+    /// The address that it listens on, with the port that the system chose for port 0.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The URL of Streamable HTTP, for a client on this machine.
+    pub fn url(&self) -> String {
+        let mut address = self.address;
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        format!("http://{address}{}", self.endpoint.config.path)
+    }
+
+    /// Stops as [`Http::shutdown_on`] does, and waits for that.
+    pub async fn shutdown(self) {
+        self.endpoint.closing.raise();
+        self.stopped().await;
+    }
+
+    /// Waits until the signal of [`Http::shutdown_on`] has stopped it.
+    pub async fn stopped(mut self) {
+        self.accepting.join_next().await;
+    }
+}
+
+impl Drop for HttpListener {
+    fn drop(&mut self) {
+        self.endpoint.closing.raise();
+        self.endpoint.sessions.end_all();
+    }
+}
+
+async fn accept(listener: TcpListener, endpoint: Arc<Endpoint>) {
+    let (graceful, mut connections) = (GracefulShutdown::new(), JoinSet::new());
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => match accepted {
+                Ok((stream, peer)) => {
+                    connections.spawn(serve(stream, peer, endpoint.clone(), graceful.watcher()));
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "a connection could not be accepted");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            },
+            Some(_) = connections.join_next() => {}
+            () = endpoint.closing.raised() => break,
+        }
+    }
+    drop(listener);
+    let drain_timeout = endpoint.service.limits().drain_timeout;
+    let calls_without_connections = endpoint.sessions.drain(drain_timeout);
+    _ = tokio::join!(
+        tokio::time::timeout(drain_timeout, graceful.shutdown()),
+        calls_without_connections
+    );
+}
+
+async fn serve(stream: TcpStream, peer: SocketAddr, endpoint: Arc<Endpoint>, graceful: Watcher) {
+    let read_timeout = endpoint.config.read_timeout;
+    // Hyper's own timeout starts only once it has seen which version of HTTP this is.
+    tokio::select! {
+        readable = tokio::time::timeout(read_timeout, stream.readable()) => if readable.is_err() { return },
+        () = endpoint.closing.raised() => return,
+    }
+    _ = stream.set_nodelay(true);
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().timer(TokioTimer::new()).header_read_timeout(read_timeout);
+    http.http2().timer(TokioTimer::new()).keep_alive_interval(read_timeout);
+    http.http2().max_concurrent_streams(STREAMS_PER_CONNECTION);
+
+    let answer = |request| {
+        endpoint.clone().answer(Routes::All, request, Some(peer)).map(Ok::<_, Infallible>)
+    };
+    let connection = http.serve_connection(TokioIo::new(stream), service_fn(answer));
+    if let Err(error) = graceful.watch(connection).await {
+        tracing::debug!(%error, %peer, "a connection broke");
+    }
+}

@@ -1,0 +1,22 @@
+//! The server's end of Streamable HTTP, HTTP+SSE and REST.
+
+mod config;
+mod endpoint;
+mod events;
+mod exchange;
+mod headers;
+mod listener;
+mod media;
+mod origin;
+mod replay;
+mod response;
+mod rest;
+mod service;
+mod sessions;
+mod sse;
+mod streamable;
+
+pub use config::Http;
+pub use listener::HttpListener;
+pub use response::HttpBody;
+pub use service::{HttpService, Routes};

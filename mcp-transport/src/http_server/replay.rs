@@ -1,0 +1,165 @@
+//! What a session's streams have sent, for clients that [resume] one.
+//!
+//! An event's id is `{stream}-{event}`, each counted from 0.
+//!
+//! [resume]: https://modelcontextprotocol.io/specification/2025-11-25/basic/transports#resumability-and-redelivery
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Waker;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{Outbox, Queue};
+
+/// How much of one stream is kept, beside its latest chunk.
+const KEPT_PER_STREAM: usize = 1 << 20;
+/// How many of a session's streams are kept after their last event has been sent.
+const KEPT_FINISHED: usize = 16;
+
+/// The bytes that all logs of an endpoint may hold together.
+pub(super) struct Budget {
+    limit: usize,
+    used: AtomicUsize,
+}
+
+impl Budget {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { limit, used: AtomicUsize::new(0) }
+    }
+}
+
+/// The streams of one session. It allocates nothing while it has none.
+#[derive(Default)]
+pub(super) struct Streams {
+    next_number: u64,
+    logs: BTreeMap<u64, Arc<Log>>,
+    finished: VecDeque<u64>,
+}
+
+impl Streams {
+    /// Starts the log of the stream that answers `calls`. The session's channel answers none.
+    pub(super) fn open(
+        &mut self,
+        queue: Arc<Queue>,
+        calls: Vec<Outbox>,
+        budget: Arc<Budget>,
+    ) -> Arc<Log> {
+        let log = Arc::new(Log {
+            number: self.next_number,
+            queue,
+            calls,
+            budget,
+            state: Mutex::default(),
+        });
+        self.next_number += 1;
+        self.logs.insert(log.number, log.clone());
+        log
+    }
+
+    /// The stream that an event id belongs to, and the event's number.
+    pub(super) fn find(&self, event_id: &str) -> Option<(Arc<Log>, u64)> {
+        let (stream, event) = event_id.split_once('-')?;
+        Some((self.logs.get(&stream.parse().ok()?)?.clone(), event.parse().ok()?))
+    }
+
+    pub(super) fn finish(&mut self, log: &Log) {
+        if !self.finished.contains(&log.number) {
+            self.finished.push_back(log.number);
+        }
+        if self.finished.len() > KEPT_FINISHED
+            && let Some(oldest) = self.finished.pop_front()
+        {
+            self.logs.remove(&oldest);
+        }
+    }
+
+    /// Gives up the streams that nobody has read for `window`.
+    pub(super) fn sweep(&mut self, now: Instant, window: Duration) {
+        let stale =
+            |log: &Log| log.state.lock().unread_since.is_some_and(|since| now - since >= window);
+        self.logs.extract_if(.., |_, log| stale(log)).for_each(|(_, log)| log.give_up());
+        if self.logs.is_empty() {
+            *self = Self { next_number: self.next_number, ..Self::default() };
+        }
+    }
+
+    pub(super) fn close_all(&mut self) {
+        std::mem::take(&mut self.logs).values().for_each(|log| log.give_up());
+    }
+}
+
+/// One stream, which outlives the connections that read it.
+pub(super) struct Log {
+    pub(super) number: u64,
+    pub(super) queue: Arc<Queue>,
+    calls: Vec<Outbox>,
+    budget: Arc<Budget>,
+    pub(super) state: Mutex<LogState>,
+}
+
+#[derive(Default)]
+pub(super) struct LogState {
+    /// Counts the connections that have read it. Only the latest goes on.
+    pub(super) reader: u64,
+    pub(super) reader_waker: Option<Waker>,
+    pub(super) unread_since: Option<Instant>,
+    pub(super) next_event: u64,
+    /// Runs of whole events, each with the number of its first.
+    chunks: VecDeque<(u64, Bytes)>,
+    bytes: usize,
+}
+
+impl Log {
+    /// Keeps a chunk whose events are numbered from `first`.
+    pub(super) fn record(&self, state: &mut LogState, first: u64, chunk: Bytes) {
+        state.bytes += chunk.len();
+        self.budget.used.fetch_add(chunk.len(), Ordering::Relaxed);
+        let latest = chunk.len();
+        state.chunks.push_back((first, chunk));
+        while (state.bytes > KEPT_PER_STREAM + latest
+            || self.budget.used.load(Ordering::Relaxed) > self.budget.limit)
+            && let Some((_, oldest)) = state.chunks.pop_front()
+        {
+            state.bytes -= oldest.len();
+            self.budget.used.fetch_sub(oldest.len(), Ordering::Relaxed);
+        }
+    }
+
+    /// Makes the caller the stream's reader, and gives it the events after `last_seen`.
+    /// `None` if some of those are no longer kept.
+    pub(super) fn take_over(&self, last_seen: u64) -> Option<(u64, Vec<u8>)> {
+        let mut state = self.state.lock();
+        let wanted = last_seen.checked_add(1)?;
+        let kept_from = state.chunks.front().map_or(state.next_event, |&(first, _)| first);
+        if !(kept_from..=state.next_event).contains(&wanted) {
+            return None;
+        }
+        let mut missed = Vec::new();
+        for (first, chunk) in &state.chunks {
+            // Messages hold no line ends, so each blank line ends one event.
+            let ends = memchr::memmem::find_iter(chunk, b"\n\n").map(|at| at + 2);
+            let start = std::iter::once(0).chain(ends).nth(wanted.saturating_sub(*first) as usize);
+            missed.extend_from_slice(&chunk[start.unwrap_or(chunk.len())..]);
+        }
+        state.reader += 1;
+        state.unread_since = None;
+        state.reader_waker.take().into_iter().for_each(Waker::wake);
+        Some((state.reader, missed))
+    }
+
+    fn give_up(&self) {
+        self.calls.iter().for_each(Outbox::cancel);
+        self.queue.close();
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.budget.used.fetch_sub(self.state.get_mut().bytes, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,144 @@
+//! HTTP responses, and the refusals that become them.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http_body::{Frame, SizeHint};
+use tandem_mcp_core::rpc::Message;
+use tandem_mcp_core::{RequestId, RpcError};
+
+use super::events::EventStream;
+
+pub(super) type Response = http::Response<HttpBody>;
+
+/// The body of a response from an [`HttpService`](super::HttpService).
+pub struct HttpBody(Content);
+
+enum Content {
+    Whole(Bytes),
+    Events(Box<EventStream>),
+}
+
+impl From<Bytes> for HttpBody {
+    fn from(bytes: Bytes) -> Self {
+        Self(Content::Whole(bytes))
+    }
+}
+
+impl http_body::Body for HttpBody {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let chunk = match &mut self.0 {
+            Content::Whole(bytes) => {
+                Poll::Ready((!bytes.is_empty()).then(|| std::mem::take(bytes)))
+            }
+            Content::Events(events) => events.poll_chunk(cx),
+        };
+        chunk.map(|chunk| chunk.map(Frame::data).map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(&self.0, Content::Whole(bytes) if bytes.is_empty())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.0 {
+            Content::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Content::Events(_) => SizeHint::default(),
+        }
+    }
+}
+
+pub(super) fn empty(status: StatusCode) -> Response {
+    let mut response = Response::new(Bytes::new().into());
+    *response.status_mut() = status;
+    response
+}
+
+pub(super) fn json(status: StatusCode, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(body.into().into());
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+    response
+}
+
+pub(super) fn events(stream: EventStream) -> Response {
+    let body = match stream.into_whole() {
+        Ok(whole) => Content::Whole(whole),
+        Err(stream) => Content::Events(stream),
+    };
+    let mut response = Response::new(HttpBody(body));
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("text/event-stream") });
+    headers.insert(CACHE_CONTROL, const { HeaderValue::from_static("no-cache") });
+    headers.insert(
+        const { HeaderName::from_static("x-accel-buffering") },
+        const { HeaderValue::from_static("no") },
+    );
+    response
+}
+
+/// A request that the transport turns away itself. Boxed, since it is the rare case.
+pub(super) struct Refusal(Box<Refused>);
+
+struct Refused {
+    status: StatusCode,
+    error: RpcError,
+    id: Option<RequestId>,
+    headers: HeaderMap,
+}
+
+impl Refusal {
+    pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self::with_error(status, RpcError::invalid_request(message))
+    }
+
+    pub(super) fn with_error(status: StatusCode, error: RpcError) -> Self {
+        Self(Box::new(Refused { status, error, id: None, headers: HeaderMap::new() }))
+    }
+
+    pub(super) fn wrong_method(allowed: &'static str) -> Self {
+        let message = format!("This URL takes only {allowed}");
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, message)
+            .header(ALLOW, HeaderValue::from_static(allowed))
+    }
+
+    pub(super) fn answering(mut self, id: Option<&RequestId>) -> Self {
+        self.0.id = id.cloned();
+        self
+    }
+
+    pub(super) fn header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.0.headers.append(name, value);
+        self
+    }
+
+    /// As a JSON-RPC error.
+    pub(super) fn into_response(self) -> Response {
+        let body = Message::error(self.0.id.as_ref(), &self.0.error);
+        self.with_body(|_| body.into())
+    }
+
+    pub(super) fn with_body(self, body: impl FnOnce(&RpcError) -> Bytes) -> Response {
+        let mut response = json(self.0.status, body(&self.0.error));
+        response.headers_mut().extend(self.0.headers);
+        response
+    }
+}
+
+impl From<RpcError> for Refusal {
+    fn from(error: RpcError) -> Self {
+        Self::with_error(StatusCode::BAD_REQUEST, error)
+    }
+}

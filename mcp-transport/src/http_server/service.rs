@@ -1,0 +1,152 @@
+//! The door that every HTTP request comes through, on Tandem's listener or inside another server.
+
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+use http::request::Parts;
+use http::{Method, StatusCode};
+use http_body::Body;
+
+use super::endpoint::Endpoint;
+use super::response::{Refusal, Response};
+use super::{Http, origin, rest};
+use crate::{Error, Service, TransportContext, TransportKind};
+
+const SSE_PATH: &str = "/sse";
+const REST_PREFIX: &str = "/mcp-sdk/";
+
+/// A server as a `tower` service, for axum or hyper. Clones share their sessions.
+///
+/// Handlers can read the extensions that HTTP middleware sets, a `Principal` above all.
+#[derive(Clone)]
+pub struct HttpService {
+    /// Invalid settings are reported to each request, since routers take only infallible services.
+    endpoint: Result<Arc<Endpoint>, Error>,
+    routes: Routes,
+}
+
+/// What an [`HttpService`] serves.
+#[derive(Clone, Copy, Debug)]
+pub enum Routes {
+    /// Each transport that its [`Http`] turns on, at that transport's path.
+    All,
+    /// Streamable HTTP, at any path.
+    Streamable,
+    /// HTTP+SSE, at any path.
+    Sse,
+    /// `tool-list` and `tool-call`, under any path.
+    Rest,
+}
+
+enum Route<'a> {
+    Streamable,
+    Sse,
+    Rest(&'a Arc<dyn Service>),
+    None,
+}
+
+/// A request's head, with the address that it came from.
+pub(super) struct Head {
+    pub(super) parts: Parts,
+    pub(super) peer: Option<SocketAddr>,
+}
+
+impl Head {
+    pub(super) fn into_context(self, kind: TransportKind) -> TransportContext {
+        TransportContext::http(kind, self.parts, self.peer)
+    }
+}
+
+impl HttpService {
+    /// Serves `service` as `config` says.
+    pub fn new(service: Arc<dyn Service>, config: Http, routes: Routes) -> Self {
+        Self { endpoint: Endpoint::new(service, config), routes }
+    }
+}
+
+impl Endpoint {
+    pub(super) async fn answer(
+        self: Arc<Self>,
+        routes: Routes,
+        request: http::Request<impl Body<Error: Display>>,
+        peer: Option<SocketAddr>,
+    ) -> Response {
+        self.keep_house();
+        let (parts, body) = request.into_parts();
+        let route = self.route(routes, parts.uri.path());
+        let refuse = if let Route::Rest(_) = route { rest::refuse } else { Refusal::into_response };
+        let page = match self.origins.check_origin(&parts) {
+            Ok(page) => page,
+            Err(refusal) => return refuse(refusal),
+        };
+        let answer = match (self.origins.check_host(&parts), Head { parts, peer }) {
+            (Err(refusal), _) => Err(refusal),
+            (_, head) if head.parts.method == Method::OPTIONS => Ok(origin::preflight(&head.parts)),
+            (_, head) => match route {
+                Route::Streamable => self.streamable(head, body).await,
+                Route::Sse => Box::pin(self.sse(head, body)).await,
+                Route::Rest(service) => Box::pin(self.rest(service, head, body)).await,
+                Route::None => Err(self.not_found()),
+            },
+        };
+        let mut response = answer.unwrap_or_else(refuse);
+        if let Some(page) = page {
+            origin::share_with(page, &mut response);
+        }
+        response
+    }
+
+    fn route(&self, routes: Routes, path: &str) -> Route<'_> {
+        let path = path.trim_end_matches('/');
+        match routes {
+            Routes::Streamable => Route::Streamable,
+            Routes::Sse => Route::Sse,
+            Routes::Rest => Route::Rest(&self.service),
+            Routes::All if path == self.config.path.trim_end_matches('/') => Route::Streamable,
+            Routes::All if path == SSE_PATH && self.config.sse => Route::Sse,
+            Routes::All => {
+                let name = path.strip_prefix(REST_PREFIX).and_then(|rest| rest.rsplit_once('/'));
+                let named =
+                    name.and_then(|(name, _)| self.config.rest.iter().find(|(own, _)| own == name));
+                named.map_or(Route::None, |(_, other)| {
+                    Route::Rest(other.as_ref().unwrap_or(&self.service))
+                })
+            }
+        }
+    }
+
+    fn not_found(&self) -> Refusal {
+        let problem = format!("Nothing is served at this path; MCP is at {}", self.config.path);
+        Refusal::new(StatusCode::NOT_FOUND, problem)
+    }
+}
+
+impl<B> tower_service::Service<http::Request<B>> for HttpService
+where
+    B: Body<Data: Send, Error: Display> + Send + 'static,
+{
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<B>) -> Self::Future {
+        let Self { endpoint, routes } = self.clone();
+        Box::pin(async move {
+            Ok(match endpoint {
+                Ok(endpoint) => endpoint.answer(routes, request, None).await,
+                Err(error) => {
+                    let problem = format!("The server's HTTP settings are invalid: {error}");
+                    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, problem).into_response()
+                }
+            })
+        })
+    }
+}

@@ -1,0 +1,184 @@
+//! The sessions of one endpoint: whose they are, and when they end.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use http::StatusCode;
+use parking_lot::{Mutex, RwLock};
+use tandem_mcp_core::RpcError;
+use tokio::time::Instant;
+
+use super::Http;
+use super::replay::{Budget, Streams};
+use super::response::Refusal;
+use crate::{Error, ErrorKind, Principal, Session, SessionId, TransportContext, TransportKind};
+
+pub(super) struct Sessions {
+    table: RwLock<HashMap<SessionId, Arc<HttpSession>>>,
+    max: usize,
+    idle_timeout: Duration,
+    replay_window: Duration,
+    pub(super) replay_budget: Arc<Budget>,
+}
+
+pub(super) struct HttpSession {
+    pub(super) session: Arc<Session>,
+    /// The transport that opened it, which alone can use it.
+    kind: TransportKind,
+    owner: Option<Box<str>>,
+    activity: Mutex<Activity>,
+    pub(super) streams: Mutex<Streams>,
+}
+
+struct Activity {
+    /// Requests and streams.
+    open: u32,
+    last_closed: Instant,
+}
+
+impl HttpSession {
+    pub(super) fn open(session: Session, opened_by: &TransportContext) -> InUse {
+        InUse::new(Arc::new(Self {
+            session: Arc::new(session),
+            kind: opened_by.kind(),
+            owner: opened_by.principal().map(|owner| owner.key().into()),
+            activity: Mutex::new(Activity { open: 0, last_closed: Instant::now() }),
+            streams: Mutex::default(),
+        }))
+    }
+
+    fn idle_since(&self) -> Option<Instant> {
+        let activity = self.activity.lock();
+        (activity.open == 0).then_some(activity.last_closed)
+    }
+
+    fn end(&self) {
+        self.session.close(Error::new(ErrorKind::Closed, "the session has ended"));
+        self.streams.lock().close_all();
+    }
+}
+
+/// A session with a request or a stream open, which therefore neither expires nor is evicted.
+pub(super) struct InUse(Arc<HttpSession>);
+
+impl InUse {
+    fn new(session: Arc<HttpSession>) -> Self {
+        session.activity.lock().open += 1;
+        Self(session)
+    }
+}
+
+impl Deref for InUse {
+    type Target = HttpSession;
+
+    fn deref(&self) -> &HttpSession {
+        &self.0
+    }
+}
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        let mut activity = self.0.activity.lock();
+        *activity = Activity { open: activity.open - 1, last_closed: Instant::now() };
+    }
+}
+
+impl Sessions {
+    pub(super) fn new(config: &Http) -> Self {
+        Self {
+            table: RwLock::default(),
+            max: config.max_sessions,
+            idle_timeout: config.session_idle_timeout,
+            replay_window: config.replay_window,
+            replay_budget: Arc::new(Budget::new(config.replay_size)),
+        }
+    }
+
+    /// Makes a session known under its id, which it returns.
+    pub(super) fn insert(&self, session: &InUse) -> Result<SessionId, Refusal> {
+        let id = session.session.id().expect("an HTTP session has an id");
+        let mut table = self.table.write();
+        if table.len() >= self.max {
+            self.evict(&mut table);
+        }
+        if table.len() >= self.max {
+            let problem = format!("All of the server's max_sessions of {} are in use", self.max);
+            return Err(Refusal::with_error(
+                StatusCode::SERVICE_UNAVAILABLE,
+                RpcError::overloaded(problem),
+            ));
+        }
+        table.insert(id, session.0.clone());
+        Ok(id)
+    }
+
+    /// The session that `id` names. To anyone but its owner it does not exist.
+    pub(super) fn get(&self, id: &str, asker: &TransportContext) -> Result<InUse, Refusal> {
+        let is_theirs = |session: &&Arc<HttpSession>| {
+            session.kind == asker.kind()
+                && session.owner.as_deref() == asker.principal().map(Principal::key).as_deref()
+        };
+        let table = self.table.read();
+        let session = SessionId::parse(id).and_then(|id| table.get(&id)).filter(is_theirs);
+        session.cloned().map(InUse::new).ok_or_else(|| {
+            let problem = "There is no such session: it has ended, or the server has restarted. \
+                           Send `initialize` again";
+            Refusal::new(StatusCode::NOT_FOUND, problem)
+        })
+    }
+
+    pub(super) fn end(&self, session: &HttpSession) {
+        if let Some(id) = session.session.id() {
+            self.table.write().remove(&id);
+        }
+        session.end();
+    }
+
+    pub(super) fn end_all(&self) {
+        let table = std::mem::take(&mut *self.table.write());
+        table.values().for_each(|session| session.end());
+    }
+
+    /// Ends each session once its calls have finished, or after `timeout`.
+    pub(super) async fn drain(&self, timeout: Duration) {
+        let drain = |session: Arc<HttpSession>| async move {
+            session.session.idle().await;
+            self.end(&session);
+        };
+        _ = tokio::time::timeout(timeout, join_all(self.all().into_iter().map(drain))).await;
+        self.end_all();
+    }
+
+    pub(super) fn sweep(&self) {
+        let now = Instant::now();
+        for session in self.all() {
+            if session.idle_since().is_some_and(|since| now - since >= self.idle_timeout) {
+                self.end(&session);
+            } else {
+                session.streams.lock().sweep(now, self.replay_window);
+            }
+        }
+    }
+
+    fn all(&self) -> Vec<Arc<HttpSession>> {
+        self.table.read().values().cloned().collect()
+    }
+
+    /// Ends the sessions that have been idle longest: one in a thousand, so that a full table is
+    /// not searched for each newcomer.
+    fn evict(&self, table: &mut HashMap<SessionId, Arc<HttpSession>>) {
+        let mut idle: Vec<_> =
+            table.iter().filter_map(|(&id, session)| Some((session.idle_since()?, id))).collect();
+        let count = (self.max / 1000).max(1);
+        if count < idle.len() {
+            idle.select_nth_unstable_by_key(count, |&(since, _)| since);
+        }
+        idle.iter()
+            .take(count)
+            .filter_map(|(_, id)| table.remove(id))
+            .for_each(|session| session.end());
+    }
+}

@@ -1,0 +1,258 @@
+//! [Streamable HTTP](https://modelcontextprotocol.io/specification/2026-07-28/basic/transports/streamable-http),
+//! with the [sessions](https://modelcontextprotocol.io/specification/2025-11-25/basic/transports#session-management)
+//! of earlier revisions.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::{HeaderMap, HeaderValue, StatusCode};
+use http_body::Body;
+use tandem_mcp_core::rpc::{BadFrame, Frame, Intent, Request};
+use tandem_mcp_core::{Method, Revision, RpcError};
+
+use super::endpoint::Endpoint;
+use super::events::EventStream;
+use super::exchange::Exchange;
+use super::headers;
+use super::media::{Accepts, not_acceptable};
+use super::response::{self, Refusal, Response};
+use super::service::Head;
+use super::sessions::{HttpSession, InUse};
+use crate::header_names::{LAST_EVENT_ID, SESSION_ID};
+use crate::intake::Intake;
+use crate::queue::{ReplyKind, Taken};
+use crate::{Queue, Scope, Sender, Session, SessionId, TransportContext, TransportKind};
+
+/// A POST whose requests are under way.
+struct Post {
+    exchange: Exchange,
+    session: Option<InUse>,
+    /// On 2026-07-28 some errors have an HTTP status of their own.
+    self_contained: bool,
+    opens_session: bool,
+}
+
+impl Endpoint {
+    pub(super) async fn streamable(
+        &self,
+        head: Head,
+        body: impl Body<Error: Display>,
+    ) -> Result<Response, Refusal> {
+        let method = head.parts.method.clone();
+        let transport = head.into_context(TransportKind::Http);
+        let in_session =
+            || !self.config.stateless && headers_of(&transport).contains_key(SESSION_ID);
+        match method {
+            http::Method::POST => self.post(transport, body).await,
+            http::Method::GET if in_session() => self.get(transport),
+            http::Method::DELETE if in_session() => {
+                self.sessions.end(&*self.session_of(&transport)?);
+                Ok(response::empty(StatusCode::OK))
+            }
+            _ => Err(Refusal::wrong_method("POST")),
+        }
+    }
+
+    async fn post(
+        &self,
+        transport: TransportContext,
+        body: impl Body<Error: Display>,
+    ) -> Result<Response, Refusal> {
+        let limits = self.service.limits();
+        let mut accepts = Accepts::of(headers_of(&transport));
+        let bytes = self.read_json(headers_of(&transport), body, limits.message_size).await?;
+        accepts.events &= !self.config.json_only;
+
+        let (post, id) = match Frame::decode(bytes, limits.json_depth) {
+            Ok(Frame::Request(request)) => {
+                let id = request.id.clone();
+                (self.start(transport, request, accepts), Some(id))
+            }
+            Ok(Frame::Batch(frames)) => (self.start_batch(transport, frames, accepts), None),
+            frame => return self.accept(transport, frame),
+        };
+        let answer = match post {
+            Ok(post) => self.reply(post, accepts).await,
+            Err(refusal) => Err(refusal),
+        };
+        answer.map_err(|refusal| refusal.answering(id.as_ref()))
+    }
+
+    fn start(
+        &self,
+        transport: TransportContext,
+        request: Request,
+        accepts: Accepts,
+    ) -> Result<Post, Refusal> {
+        if !(accepts.json || accepts.events) {
+            return Err(not_acceptable("application/json"));
+        }
+        let revision =
+            headers::self_contained(headers_of(&transport), &request, self.service.revisions())?;
+        let (sender, session) = match revision {
+            Some(revision) => (self.sender(transport, self.sessionless(revision)), None),
+            None if request.method != Method::Initialize => self.identify(transport)?,
+            None if self.config.stateless => {
+                (self.sender(transport, Scope::Stateless(Revision::V2025_03_26)), None)
+            }
+            None => {
+                let session = HttpSession::open(Session::with_id(SessionId::random()), &transport);
+                (self.sender(transport, Scope::Session(session.session.clone())), Some(session))
+            }
+        };
+        // The answer to `initialize` decides whether there is a session, so nothing may precede it.
+        let opens_session = request.method == Method::Initialize;
+        let streams = accepts.events && !opens_session;
+        let exchange = Exchange::start(&self.intake(&sender), request, streams);
+        Ok(Post { exchange, session, self_contained: revision.is_some(), opens_session })
+    }
+
+    fn start_batch(
+        &self,
+        transport: TransportContext,
+        frames: Vec<Result<Frame, BadFrame>>,
+        accepts: Accepts,
+    ) -> Result<Post, Refusal> {
+        let (sender, session) = self.identify(transport)?;
+        let exchange = Exchange::start_batch(&self.intake(&sender), frames, accepts.events)?;
+        Ok(Post { exchange, session, self_contained: false, opens_session: false })
+    }
+
+    /// Plain JSON, unless the handler sends something first or needs a keep-alive.
+    async fn reply(&self, post: Post, accepts: Accepts) -> Result<Response, Refusal> {
+        let Post { exchange, session, self_contained, opens_session } = post;
+        let keep_alive = self.config.keep_alive;
+        let mut taken = match exchange.take().now_or_never() {
+            Some(taken) => taken,
+            None if !accepts.events || opens_session => exchange.take().await,
+            None => tokio::time::timeout(keep_alive, exchange.take()).await.unwrap_or_default(),
+        };
+        let new_session = session.as_ref().filter(|_| opens_session && taken.reply == Some(Ok(())));
+        let new_session = new_session.map(|session| self.sessions.insert(session)).transpose()?;
+
+        let status = taken.reply.filter(|_| self_contained).map_or(StatusCode::OK, status_of);
+        let only_reply = taken.reply.is_some() && taken.messages.len() == 1;
+        let mut response = if only_reply && (accepts.json || status != StatusCode::OK) {
+            response::json(status, taken.messages.remove(0))
+        } else if taken.closed
+            && taken.messages.is_empty()
+            && !(accepts.events && exchange.has_requests())
+        {
+            response::empty(StatusCode::ACCEPTED)
+        } else {
+            response::events(self.stream(exchange, session, taken))
+        };
+        if let Some(id) = new_session {
+            let id = HeaderValue::try_from(id.to_string()).expect("an id is hexadecimal");
+            response.headers_mut().insert(SESSION_ID, id);
+        }
+        Ok(response)
+    }
+
+    fn stream(&self, exchange: Exchange, session: Option<InUse>, taken: Taken) -> EventStream {
+        let keep_alive = self.config.keep_alive;
+        let stream = match session {
+            Some(session) => {
+                let (queue, calls) = exchange.hand_over();
+                let log =
+                    session.streams.lock().open(queue, calls, self.sessions.replay_budget.clone());
+                EventStream::resumable(session, log, keep_alive)
+            }
+            None => EventStream::plain(exchange.queue.clone(), Bytes::new(), exchange, keep_alive),
+        };
+        stream.starting_with(taken)
+    }
+
+    /// Takes a message that wants no answer.
+    fn accept(
+        &self,
+        transport: TransportContext,
+        frame: Result<Frame, BadFrame>,
+    ) -> Result<Response, Refusal> {
+        let sender = self.identify(transport);
+        match frame {
+            Ok(Frame::Notification(notification)) => {
+                self.intake(&sender?.0).notification(notification)
+            }
+            Ok(Frame::Response(response)) => self.intake(&sender?.0).response(response),
+            Ok(Frame::Request(_) | Frame::Batch(_)) => unreachable!("those are answered"),
+            Err(bad) => {
+                if let Ok((sender, _)) = sender {
+                    self.intake(&sender).bad_frame(&bad);
+                }
+                let id = bad.id.filter(|_| bad.intent != Intent::Response);
+                return Err(Refusal::from(bad.error).answering(id.as_ref()));
+            }
+        }
+        Ok(response::empty(StatusCode::ACCEPTED))
+    }
+
+    /// Opens the session's channel, or resumes one of its streams.
+    fn get(&self, transport: TransportContext) -> Result<Response, Refusal> {
+        if !Accepts::of(headers_of(&transport)).events {
+            return Err(not_acceptable("text/event-stream"));
+        }
+        let (session, keep_alive) = (self.session_of(&transport)?, self.config.keep_alive);
+        if let Some(last_seen) = transport.header(LAST_EVENT_ID.as_str()) {
+            let found = session.streams.lock().find(last_seen);
+            let (missed, log) = found
+                .and_then(|(log, event)| Some((log.take_over(event)?, log)))
+                .ok_or_else(|| {
+                let problem = "The events after this Last-Event-ID are not kept: the replay_window \
+                               has passed, or they did not fit in the replay_size";
+                Refusal::new(StatusCode::GONE, problem)
+            })?;
+            return Ok(response::events(EventStream::resumed(session, log, missed, keep_alive)));
+        }
+        let queue = Arc::new(Queue::default());
+        session.session.set_channel(queue.clone());
+        self.service
+            .channel_opened(&self.sender(transport, Scope::Session(session.session.clone())));
+        let log =
+            session.streams.lock().open(queue, Vec::new(), self.sessions.replay_budget.clone());
+        Ok(response::events(EventStream::resumable(session, log, keep_alive)))
+    }
+
+    /// Who sent a message that declares no revision of its own.
+    fn identify(&self, transport: TransportContext) -> Result<(Sender, Option<InUse>), Refusal> {
+        // Clients of 2025-03-26, the first revision with this transport, send no version header.
+        let revision = headers::revision(headers_of(&transport), self.service.revisions())?;
+        let revision = revision.unwrap_or(Revision::V2025_03_26);
+        if self.config.stateless || !revision.has_handshake() {
+            return Ok((self.sender(transport, self.sessionless(revision)), None));
+        }
+        let session = self.session_of(&transport)?;
+        Ok((self.sender(transport, Scope::Session(session.session.clone())), Some(session)))
+    }
+
+    fn session_of(&self, transport: &TransportContext) -> Result<InUse, Refusal> {
+        let id = headers_of(transport).get(SESSION_ID).ok_or_else(|| {
+            let problem = "The Mcp-Session-Id header is missing; open with `initialize`, or send a \
+                           2026-07-28 request";
+            Refusal::new(StatusCode::BAD_REQUEST, problem)
+        })?;
+        self.sessions.get(id.to_str().unwrap_or_default(), transport)
+    }
+
+    fn intake<'a>(&'a self, sender: &'a Sender) -> Intake<'a> {
+        Intake { service: &self.service, sender }
+    }
+}
+
+fn headers_of(transport: &TransportContext) -> &HeaderMap {
+    transport.headers().expect("the request came by HTTP")
+}
+
+fn status_of(reply: ReplyKind) -> StatusCode {
+    match reply {
+        Err(RpcError::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
+        Err(
+            RpcError::HEADER_MISMATCH
+            | RpcError::MISSING_CAPABILITY
+            | RpcError::UNSUPPORTED_REVISION,
+        ) => StatusCode::BAD_REQUEST,
+        _ => StatusCode::OK,
+    }
+}

@@ -1,0 +1,160 @@
+//! A server with a fixed set of tools, for black-box tests and benchmarks.
+//!
+//! `testbed stdio`, or `testbed http ADDR [--stateless]`.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::bail;
+use serde::{Deserialize, Serialize};
+use tandem_mcp::prelude::*;
+
+const USAGE: &str = "usage: testbed stdio | testbed http ADDR [--stateless]";
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["stdio"] => server()?.serve_stdio().await?,
+        ["http", address, ref options @ ..] => {
+            server()?.serve_http(http(address, options)?).await?
+        }
+        _ => bail!(USAGE),
+    }
+    Ok(())
+}
+
+fn http(address: &str, options: &[&str]) -> anyhow::Result<Http> {
+    let http = Http::bind(address).with_sse().with_rest("testbed");
+    Ok(match options {
+        [] => http,
+        ["--stateless"] => http.stateless(),
+        _ => bail!(USAGE),
+    })
+}
+
+fn server() -> Result<Server, tandem_mcp::Error> {
+    let mut builder = Server::builder("testbed", "1.0.0")
+        .state(Counter::default())
+        .with(handlers![add, add_blocking, echo, rows, total, steps, sleep, noisy, panic])
+        .with(handlers![capabilities, confirm, confirm_blocking]);
+    for number in 0..100 {
+        let filler = Tool::new(format!("filler_{number}"))
+            .description("Adds up the ids of the given rows.")
+            .args(["rows"])
+            .handler(total);
+        builder = builder.with(filler);
+    }
+    builder.build()
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Row {
+    id: u32,
+    name: String,
+    score: f64,
+    tags: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Rows {
+    rows: Vec<Row>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Person {
+    name: String,
+}
+
+type Counter = AtomicU64;
+
+/// Adds two numbers.
+#[tool]
+async fn add(a: i64, b: i64) -> HandlerResult<i64> {
+    add_blocking(a, b)
+}
+
+/// Adds two numbers.
+#[tool]
+fn add_blocking(a: i64, b: i64) -> HandlerResult<i64> {
+    a.checked_add(b).or_message("The sum does not fit in 64 bits")
+}
+
+/// Gives the text back.
+#[tool]
+async fn echo(text: String) -> String {
+    text
+}
+
+/// Makes up this many rows.
+#[tool]
+async fn rows(count: u32) -> Json<Rows> {
+    let row = |id| Row {
+        id,
+        name: format!("row-{id}"),
+        score: f64::from(id) / 4.0,
+        tags: vec!["red".to_owned(), "green".to_owned()],
+    };
+    Json(Rows { rows: (0..count).map(row).collect() })
+}
+
+/// Adds up the ids of the given rows.
+#[tool]
+async fn total(rows: Vec<Row>) -> u64 {
+    rows.iter().map(|row| u64::from(row.id)).sum()
+}
+
+/// Reports this many steps of progress.
+#[tool(read_only)]
+async fn steps(ctx: AsyncContext, count: u32) -> &'static str {
+    for step in 1..=count {
+        ctx.progress(Progress::of(step, count)).await;
+    }
+    "done"
+}
+
+/// Waits this many milliseconds.
+#[tool(read_only)]
+async fn sleep(ms: u64) -> &'static str {
+    tokio::time::sleep(Duration::from_millis(ms)).await;
+    "awake"
+}
+
+/// Prints to standard output.
+#[tool]
+async fn noisy() -> &'static str {
+    println!("noise");
+    "quiet"
+}
+
+/// Panics.
+#[tool]
+async fn panic() -> String {
+    panic!("secret detail")
+}
+
+/// Tells what the client can be asked.
+#[tool]
+async fn capabilities(ctx: AsyncContext) -> String {
+    let (elicit, sample, roots) = (ctx.elicit_enabled(), ctx.sample_enabled(), ctx.roots_enabled());
+    format!(r#"{{"elicit":{elicit},"sample":{sample},"roots":{roots}}}"#)
+}
+
+/// Counts, and then asks for a name.
+#[tool]
+async fn confirm(ctx: AsyncContext, counter: State<Counter>) -> HandlerResult<String> {
+    counter.fetch_add(1, Ordering::SeqCst);
+    greet(ctx.elicit("What is your name?").await?, &counter)
+}
+
+/// Counts, and then asks for a name.
+#[tool]
+fn confirm_blocking(ctx: SyncContext, counter: State<Counter>) -> HandlerResult<String> {
+    counter.fetch_add(1, Ordering::SeqCst);
+    greet(ctx.elicit("What is your name?")?, &counter)
+}
+
+fn greet(answer: Elicited<Person>, counter: &Counter) -> HandlerResult<String> {
+    let person = answer.accepted().or_message("The user gave no name")?;
+    Ok(format!("{} {}", person.name, counter.load(Ordering::SeqCst)))
+}
