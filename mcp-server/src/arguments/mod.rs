@@ -24,6 +24,11 @@ use crate::schema::{Checks, Validator};
 /// Reads a JSON text into typed values that it keeps; it may be called again with a better text.
 pub(crate) type Read<'a> = &'a mut dyn FnMut(&str, &Watch) -> serde_json::Result<()>;
 
+/// How `value` breaks `schema`, as far as a review can tell.
+pub(crate) fn problems(value: &Value, schema: &Value) -> Option<String> {
+    review::review(value, schema, 0).ok()?.explanation()
+}
+
 /// Decodes objects that follow one schema.
 pub(crate) struct Decoder {
     schema: RawJson,
@@ -102,7 +107,6 @@ impl Decoder {
         if let Some(Err(refusal)) = self.validator.as_ref().map(|it| it.check(&value)) {
             return Err(explanation.unwrap_or(refusal));
         }
-        // The original text can hold what a tree cannot, such as a 128-bit integer.
         if untouched && self.checks != Checks::None && read(text, &Watch::default()).is_ok() {
             return Ok(None);
         }

@@ -232,6 +232,20 @@ fn ambiguous_unions_cannot_multiply_the_work() {
 }
 
 #[test]
+fn the_deepest_legal_input_is_converted() {
+    let deep = (0..62).fold(json!({"Number": "1"}), |inner, _| json!({"Sum": [inner]}));
+    let expected = (0..62).fold(Expression::Number(1), |inner, _| Expression::Sum(vec![inner]));
+    assert_eq!(field(deep), Ok(expected));
+}
+
+#[test]
+fn strings_within_strings_cannot_nest_without_end() {
+    let nest = |inner| (0..60).fold(inner, |inner, _| json!({"Sum": [inner]})).to_string().into();
+    let deep = (0..5).fold(json!({"Number": 1}), |inner, _| nest(inner));
+    assert!(field::<Expression>(deep).unwrap_err().contains("nested too deeply"));
+}
+
+#[test]
 fn a_refusal_stays_short() {
     let refusal = field::<Vec<u8>>(json!(vec!["x"; 10_000])).unwrap_err();
     assert!(refusal.len() < 1000, "{refusal}");

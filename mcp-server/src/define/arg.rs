@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tandem_mcp_core::{JsonObject, RawJson};
 
+use crate::arguments::problems;
 use crate::schema::Checks;
 
 /// An argument's name, with its description, default and constraints. `#[arg(..)]` takes the same
@@ -133,13 +134,17 @@ impl Arg {
         if let Some(why) = &self.unwritable {
             return Err(format!("a value is not JSON: {why}"));
         }
+        let mut checks = self.constraints.iter().map(|constraint| constraint.apply(schema));
+        let checks = checks.try_fold(Checks::None, |most, checks| checks.map(|it| most.max(it)))?;
         if let Some(Fallback::Value(default)) = &self.fallback
             && let Ok(Some(default)) = default.decode::<Option<Value>>()
         {
+            if let Some(why) = problems(&default, schema).filter(|_| self.constrains()) {
+                return Err(format!("its default breaks its constraints: {why}"));
+            }
             schema["default"] = default;
         }
-        let mut checks = self.constraints.iter().map(|constraint| constraint.apply(schema));
-        checks.try_fold(Checks::None, |most, checks| Ok(most.max(checks?)))
+        Ok(checks)
     }
 
     fn written<T>(&mut self, json: serde_json::Result<T>) -> Option<T> {

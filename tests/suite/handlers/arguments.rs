@@ -1,0 +1,147 @@
+//! How a tool's arguments are read.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde::Deserialize;
+use tandem_mcp::prelude::*;
+
+use super::wire::Wire;
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Order {
+    Newest,
+    Oldest,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+struct Filter {
+    order: Order,
+    ids: Vec<u64>,
+}
+
+#[tool]
+async fn search(
+    query: String,
+    #[arg(name = "maxDepth")] depth: Option<u8>,
+    #[arg(default = 10)] limit: u32,
+    filter: Option<Filter>,
+) -> String {
+    format!("{query} {depth:?} {limit} {:?}", filter.map(|it| (it.order, it.ids)))
+}
+
+#[tokio::test]
+async fn what_models_really_send_is_understood() {
+    let mut wire = Wire::to(handlers![search]);
+    for (arguments, seen) in [
+        (json!({"query": "123"}), "123 None 10 None"),
+        (json!({"query": "123", "maxDepth": "2", "limit": 30.0}), "123 Some(2) 30 None"),
+        (json!({"query": "", "maxDepth": "", "limit": null, "filter": null}), " None 10 None"),
+        (json!({"query": "q", "toolCallId": {"any": ["thing"]}}), "q None 10 None"),
+        (
+            json!({"query": "q", "filter": r#"{"order": "oldest", "ids": ["9007199254740993"]}"#}),
+            "q None 10 Some((Oldest, [9007199254740993]))",
+        ),
+    ] {
+        assert_eq!(wire.text("search", arguments).await, seen);
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_argument_is_a_tool_error_that_says_what_to_send() {
+    let mut wire = Wire::to(handlers![search]);
+    for (arguments, advice) in [
+        (json!({}), "`query` is missing: expected a string"),
+        (json!({"query": 5}), "`query` must be a string, not a number"),
+        (json!({"query": "q", "max_depth": 2}), "`max_depth` is unknown: write `maxDepth`"),
+        (
+            json!({"query": "q", "maxDepth": 0.5}),
+            "`maxDepth` must be an integer of at least 0 and at most 255",
+        ),
+        (
+            json!({"query": "q", "filter": {"order": "new", "ids": []}}),
+            r#"`filter.order` must be one of "newest", "oldest""#,
+        ),
+    ] {
+        assert_eq!(wire.failure("search", arguments).await, format!("Invalid arguments: {advice}"));
+    }
+}
+
+#[tool(deny_unknown_fields)]
+fn book(
+    #[arg(range = 1..10)] seats: u8,
+    #[arg(range = 0.0..1.0, default)] discount: f64,
+    #[arg(length = 2..=3, pattern = "^[A-Z]+$", mcp_header = "Airline")] airline: String,
+    #[arg(values = ["window", "aisle"], length = ..=2, default)] wishes: Vec<String>,
+) -> String {
+    format!("{seats} {discount} {airline} {wishes:?}")
+}
+
+#[tokio::test]
+async fn constraints_are_listed_and_enforced() {
+    let mut wire = Wire::to(handlers![book]);
+    let expected = json!({
+        "type": "object",
+        "additionalProperties": false,
+        "required": ["seats", "airline"],
+        "properties": {
+            "seats": {"type": "integer", "minimum": 1, "maximum": 9},
+            "discount": {"type": "number", "minimum": 0.0, "exclusiveMaximum": 1.0, "default": 0.0},
+            "airline": {
+                "type": "string", "minLength": 2, "maxLength": 3, "pattern": "^[A-Z]+$",
+                "x-mcp-header": "Airline",
+            },
+            "wishes": {
+                "type": "array", "maxItems": 2, "default": [],
+                "items": {"type": "string", "enum": ["window", "aisle"]},
+            },
+        },
+    });
+    assert_eq!(wire.tool("book").await["inputSchema"], expected);
+    assert_eq!(wire.text("book", json!({"seats": "9", "airline": "AZ"})).await, "9 0 AZ []");
+
+    for (key, value, advice) in [
+        ("seats", json!(10), "`seats` must be an integer of at least 1 and at most 9"),
+        ("discount", json!(1), "`discount` must be a number of at least 0.0 and less than 1.0"),
+        (
+            "airline",
+            json!("A"),
+            "`airline` must be a string of at least 2 and at most 3 characters",
+        ),
+        ("airline", json!("az"), r#"`airline` does not match "^[A-Z]+$""#),
+        ("wishes", json!(["roof"]), r#"`wishes[0]` must be one of "window", "aisle""#),
+        ("toolCallId", json!("1"), "`toolCallId` is unknown: the fields are"),
+    ] {
+        let mut arguments = json!({"seats": 1, "airline": "AZ"});
+        arguments[key] = value;
+        let failure = wire.failure("book", arguments).await;
+        assert!(failure.contains(advice), "{failure}");
+    }
+}
+
+#[tokio::test]
+async fn a_default_function_runs_for_each_call_that_needs_it() {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    fn next() -> u32 {
+        NEXT.fetch_add(1, Ordering::Relaxed)
+    }
+    #[tool]
+    async fn ticket(#[arg(default_with = next)] number: u32) -> u32 {
+        number
+    }
+    let mut wire = Wire::to(handlers![ticket]);
+    assert_eq!(wire.text("ticket", json!({})).await, "1");
+    assert_eq!(wire.text("ticket", json!({"number": 70})).await, "70");
+    assert_eq!(wire.text("ticket", json!({"number": null})).await, "2");
+}
+
+#[tokio::test]
+async fn one_struct_can_take_all_arguments() {
+    #[tool]
+    async fn count(_meta: Meta, Args(filter): Args<Filter>) -> usize {
+        filter.ids.len()
+    }
+    let mut wire = Wire::to(handlers![count]);
+    assert_eq!(wire.tool("count").await["inputSchema"]["required"], json!(["order", "ids"]));
+    assert_eq!(wire.text("count", json!({"order": "newest", "ids": "[1, 2]"})).await, "2");
+}

@@ -1,0 +1,15 @@
+//! Defining handlers: what macros and builders list, accept and answer, as seen on the wire.
+
+mod arguments;
+mod builders;
+mod injection;
+mod prompts;
+mod resources;
+mod results;
+mod tools;
+mod wire;
+
+#[test]
+fn the_usual_mistakes_give_readable_compile_errors() {
+    trybuild::TestCases::new().compile_fail("tests/suite/handlers/mistakes/*.rs");
+}

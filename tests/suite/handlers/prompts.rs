@@ -1,0 +1,80 @@
+//! Prompts, their arguments and their completion.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use tandem_mcp::prelude::*;
+use tandem_mcp::protocol::PromptArgument;
+
+use super::wire::Wire;
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+enum Topic {
+    Inheritance,
+    Resources,
+}
+
+/// Reviews a topic.
+#[prompt]
+fn review(
+    /// What to review.
+    topic: Topic,
+    #[arg(default = 3, range = 1..=5)] questions: u8,
+    hints: Option<bool>,
+) -> Vec<PromptMessage> {
+    vec![
+        PromptMessage::user(format!("{topic:?} {questions} {hints:?}")),
+        PromptMessage::assistant("Ready"),
+    ]
+}
+
+#[tokio::test]
+async fn arguments_are_listed_in_order_and_read_from_strings() {
+    let mut wire = Wire::to(handlers![review]);
+    let listed = json!([{"name": "review", "description": "Reviews a topic.", "arguments": [
+        {"name": "topic", "description": "What to review.", "required": true},
+        {"name": "questions", "required": false},
+        {"name": "hints", "required": false},
+    ]}]);
+    assert_eq!(wire.result("prompts/list", json!({})).await["prompts"], listed);
+
+    let arguments = json!({"topic": "RESOURCES", "questions": "", "hints": "true"});
+    let prompt =
+        wire.result("prompts/get", json!({"name": "review", "arguments": arguments})).await;
+    let messages = json!([
+        {"role": "user", "content": {"type": "text", "text": "Resources 3 Some(true)"}},
+        {"role": "assistant", "content": {"type": "text", "text": "Ready"}},
+    ]);
+    assert_eq!(prompt["messages"], messages);
+
+    let arguments = json!({"topic": "RESOURCES", "questions": "6"});
+    let error = wire.error("prompts/get", json!({"name": "review", "arguments": arguments})).await;
+    assert_eq!(error["code"], -32602);
+}
+
+#[tokio::test]
+async fn allowed_values_complete_unless_a_completer_takes_over() {
+    let owner = json!({"type": "ref/prompt", "name": "review"});
+    let mut wire = Wire::to(handlers![review]);
+    assert_eq!(wire.complete(&owner, "topic", "in", json!({})).await, json!(["INHERITANCE"]));
+    assert_eq!(wire.complete(&owner, "hints", "", json!({})).await, json!(["true", "false"]));
+    assert_eq!(wire.complete(&owner, "questions", "", json!({})).await, json!([]));
+
+    let own = Completer::prompt("review", "topic").handler(|typed: String| async { [typed + "!"] });
+    let mut wire = Wire::to(handlers![review].with(own));
+    assert_eq!(wire.complete(&owner, "topic", "in", json!({})).await, json!(["in!"]));
+}
+
+#[tokio::test]
+async fn arguments_can_be_known_only_at_run_time() {
+    let prompt = Prompt::new("greet")
+        .listed_arguments([PromptArgument::new("who").required(true)])
+        .blocking(|Args(all): Args<BTreeMap<String, String>>| format!("Hello, {}", all["who"]));
+    let mut wire = Wire::to(prompt);
+    let listed = wire.result("prompts/list", json!({})).await;
+    assert_eq!(listed["prompts"][0]["arguments"], json!([{"name": "who", "required": true}]));
+    let got = wire.result("prompts/get", json!({"name": "greet", "arguments": {"who": "1"}})).await;
+    assert_eq!(got["messages"][0]["content"]["text"], "Hello, 1");
+    assert_eq!(wire.error("prompts/get", json!({"name": "greet"})).await["code"], -32602);
+}
