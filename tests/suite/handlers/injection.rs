@@ -1,8 +1,10 @@
 //! Parameters that the server fills in.
 
+use http_body_util::BodyExt;
 use tandem_mcp::prelude::*;
 use tandem_mcp::protocol::{GetPromptRequest, ReadResourceRequest};
 use tandem_mcp::{Call, Extract};
+use tower_service::Service;
 
 use super::wire::{Wire, refusal};
 
@@ -104,4 +106,26 @@ async fn resources_and_prompts_take_their_requests() {
     assert_eq!(wire.read("raw://a/b").await[0]["text"], "raw://a/b");
     let prompt = wire.result("prompts/get", json!({"name": "own_name"})).await;
     assert_eq!(prompt["messages"][0]["content"]["text"], "own_name");
+}
+
+#[tokio::test]
+async fn a_header_and_the_principal_come_from_the_http_request() {
+    #[tool]
+    fn who(#[header("auth")] auth: Option<String>, caller: Principal) -> String {
+        format!("{auth:?} {}", caller.id())
+    }
+    let server = Server::builder("test", "1").with(handlers![who]).build().unwrap();
+    let body =
+        json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "who"}});
+    let request = http::Request::post("/")
+        .header("host", "localhost")
+        .header("content-type", "application/json")
+        .header("Auth", "token")
+        .extension(Principal::new("ada"))
+        .body(body.to_string())
+        .unwrap();
+    let mut service = server.http_service(Http::default().stateless().json_only());
+    let reply = service.call(request).await.unwrap().collect().await.unwrap().to_bytes();
+    let reply: serde_json::Value = serde_json::from_slice(&reply).unwrap();
+    assert_eq!(reply["result"]["content"][0]["text"], r#"Some("token") ada"#, "{reply}");
 }

@@ -14,7 +14,7 @@ pub(super) struct Wire {
 
 /// Why a server with these definitions cannot be built.
 pub(super) fn refusal(handlers: impl Into<Handlers>) -> String {
-    Server::builder("test", "1").with(handlers).build().err().expect("a refusal").to_string()
+    Server::builder("test", "1").with(handlers).build().expect_err("a refusal").to_string()
 }
 
 impl Wire {
