@@ -6,6 +6,14 @@
 pub use async_trait::async_trait;
 pub use futures_util::stream;
 pub use serde_json::{self, json};
+#[cfg(feature = "client")]
+pub use tandem_mcp_client::{
+    Answer, AnswerError, Call, CallEvent, CallInfo, CallStream, Client, ClientBuilder, Extension,
+    Inherit, Interim, List, ListChange, ListStream, Program, Question, Subscription, Target,
+};
+#[cfg(feature = "http-client")]
+pub use tandem_mcp_client::{Authorizer, Challenge, Endpoint, HttpClient, HttpTransport};
+pub use tandem_mcp_core::rpc::Notification;
 pub use tandem_mcp_core::{
     JsonObject, Method, RawJson, RawObject, Reply, RequestId, Revision, RpcError, protocol,
 };
@@ -19,6 +27,8 @@ pub use tandem_mcp_transport::{
 
 /// Servers and clients for programs that have no async runtime of their own.
 pub mod blocking {
+    #[cfg(feature = "client")]
+    pub use tandem_mcp_client::blocking::*;
     #[cfg(feature = "server")]
     pub use tandem_mcp_server::blocking::*;
 }
@@ -41,6 +51,8 @@ pub mod prelude {
         Handlers, Json, Meta, OrMessage, Prompt, Resource, Sample, Server, State, Step,
         SyncContext, Tool, complete, handlers, prompt, resource, service, tool,
     };
+    #[cfg(feature = "client")]
+    pub use crate::{CallEvent, Client};
     pub use crate::{Principal, Revision, TransportContext, json};
 }
 

@@ -1,1 +1,37 @@
 //! Model Context Protocol clients for Tandem.
+//!
+//! Programs use this crate through `tandem-mcp`.
+
+pub mod blocking;
+mod builder;
+mod cache;
+mod call;
+mod catalogue;
+mod client;
+mod exchange;
+mod extension;
+mod hub;
+mod list;
+mod live;
+mod negotiate;
+mod notices;
+mod questions;
+mod recovery;
+mod request;
+mod rounds;
+mod timer;
+mod watch;
+
+pub use builder::ClientBuilder;
+pub use call::{Call, CallEvent, CallStream};
+pub use client::Client;
+pub use extension::{Extension, Interim};
+pub use list::{List, ListStream};
+pub use notices::{ListChange, Subscription};
+pub use questions::{Answer, AnswerError, CallInfo, Question};
+pub use tandem_mcp_transport::child::{Inherit, Program};
+pub use tandem_mcp_transport::client::Target;
+#[cfg(feature = "http")]
+pub use tandem_mcp_transport::http_client::{
+    Authorizer, Challenge, Endpoint, HttpClient, HttpTransport,
+};

@@ -4,11 +4,17 @@
 //! use this crate through `tandem-mcp`.
 
 mod blocking;
+#[cfg(feature = "child")]
+pub mod child;
+#[cfg(feature = "child")]
+pub mod client;
 mod connection;
 mod context;
 mod error;
 #[cfg(any(feature = "http-server", feature = "http-client"))]
 mod header_names;
+#[cfg(feature = "http-client")]
+pub mod http_client;
 #[cfg(feature = "http-server")]
 pub mod http_server;
 mod intake;
@@ -34,7 +40,7 @@ pub use error::{Error, ErrorKind};
 pub use intake::receive;
 pub use limits::Limits;
 pub use outbox::{Outbox, Responder};
-pub use pending::{Listener, Pending, Ticket};
+pub use pending::{Pending, Ticket};
 pub use principal::Principal;
 pub use queue::Queue;
 pub use service::{Incoming, Role, Scope, Sender, Service};

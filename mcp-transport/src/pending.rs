@@ -5,11 +5,10 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
-use tandem_mcp_core::rpc::Notification;
 use tandem_mcp_core::{RawObject, RequestId};
 use tokio::sync::oneshot;
 
-use crate::{Error, ErrorKind, Session};
+use crate::{Error, ErrorKind, Service, Session};
 
 /// The requests that this end has sent and still waits for. Both roles use it.
 #[derive(Default)]
@@ -32,13 +31,7 @@ struct Waiters(HashMap<i64, Waiter>);
 
 struct Waiter {
     outcome: oneshot::Sender<Result<RawObject, Error>>,
-    listener: Option<Arc<dyn Listener>>,
-}
-
-/// Takes the notifications that belong to one request, without ever waiting.
-pub trait Listener: Send + Sync {
-    /// Takes one.
-    fn notify(&self, notification: Notification);
+    listener: Option<Arc<dyn Service>>,
 }
 
 impl Pending {
@@ -54,8 +47,8 @@ impl Pending {
         }
     }
 
-    /// The listener of a request that still waits.
-    pub fn listener(&self, id: &RequestId) -> Option<Arc<dyn Listener>> {
+    /// What takes the notifications that name a request, while it still waits.
+    pub fn listener(&self, id: &RequestId) -> Option<Arc<dyn Service>> {
         let Table::Open(waiters) = &*self.table.lock() else { return None };
         waiters.0.get(&id.as_i64()?)?.listener.clone()
     }
@@ -107,7 +100,7 @@ pub struct Ticket {
 
 impl Ticket {
     /// Reserves an id for a request that is about to be sent.
-    pub fn new(session: Arc<Session>, listener: Option<Arc<dyn Listener>>) -> Self {
+    pub fn new(session: Arc<Session>, listener: Option<Arc<dyn Service>>) -> Self {
         let id = session.pending().next_number();
         let (sender, outcome) = oneshot::channel();
         session.pending().insert(id, Waiter { outcome: sender, listener });
@@ -122,6 +115,11 @@ impl Ticket {
     /// Says how to tell the peer, should the ticket be dropped before the answer comes.
     pub fn on_abandon(&mut self, cancel: impl FnOnce(RequestId) + Send + Sync + 'static) {
         self.cancel = Some(Box::new(cancel));
+    }
+
+    /// Gives up the place without telling the peer, whose answer came another way.
+    pub fn withdraw(mut self) {
+        self.cancel = None;
     }
 }
 

@@ -5,7 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 use tandem_mcp_core::RawJson;
-use tandem_mcp_core::protocol::{CallToolResult, Content, ToolInfo};
+#[cfg(feature = "http-server")]
+use tandem_mcp_core::protocol::CallToolResult;
+use tandem_mcp_core::protocol::{Content, ToolInfo};
 
 pub(crate) const LIST_PATH: &str = "tool-list";
 pub(crate) const CALL_PATH: &str = "tool-call";

@@ -89,6 +89,14 @@ impl RawObject {
         self.members.iter().map(|member| (self.key(member), self.at(&member.value)))
     }
 
+    /// The object without one member.
+    pub fn without(mut self, key: &str) -> Self {
+        if let Some(at) = self.members.iter().position(|member| self.key(member) == key) {
+            self.members.remove(at);
+        }
+        self
+    }
+
     /// The object as one value.
     pub fn to_json(&self) -> RawJson {
         RawJson::object(|object| {

@@ -1,0 +1,119 @@
+//! What the client remembers of listed tools: mirrored arguments and output schemas.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, OnceLock};
+
+use jsonschema::Validator;
+use parking_lot::RwLock;
+use serde_json::Value;
+use tandem_mcp_core::mirror::ParamHeader;
+use tandem_mcp_core::protocol::ToolInfo;
+use tandem_mcp_core::{Method, RawJson, RawObject};
+use tandem_mcp_transport::{Error, ErrorKind};
+
+use crate::request::{Request, malformed};
+
+/// Only the tools that have either.
+#[derive(Default)]
+pub(crate) struct Catalogue(RwLock<HashMap<String, Arc<KnownTool>>>);
+
+pub(crate) struct KnownTool {
+    name: String,
+    headers: Vec<ParamHeader>,
+    output_schema: Option<RawJson>,
+    validator: OnceLock<Result<Validator, String>>,
+}
+
+pub(crate) struct OutputCheck<'a> {
+    tool: &'a str,
+    validator: &'a Validator,
+}
+
+impl Catalogue {
+    /// Notes a listed tool. False if the client [must not offer] it.
+    ///
+    /// [must not offer]: https://modelcontextprotocol.io/specification/2026-07-28/basic/transports/streamable-http#schema-extension
+    pub(crate) fn admit(&self, tool: &ToolInfo, mirrors: bool) -> bool {
+        let headers =
+            if mirrors { ParamHeader::all_in(&tool.input_schema) } else { Ok(Vec::new()) };
+        let headers = match headers {
+            Ok(headers) => headers,
+            Err(problem) => {
+                tracing::warn!(tool = tool.name, problem, "a tool is left out of the list");
+                return false;
+            }
+        };
+        let mut tools = self.0.write();
+        let is_same = |known: &Arc<KnownTool>| {
+            known.headers == headers && known.output_schema == tool.output_schema
+        };
+        if headers.is_empty() && tool.output_schema.is_none() {
+            tools.remove(&tool.name);
+        } else if !tools.get(&tool.name).is_some_and(is_same) {
+            let (name, output_schema) = (tool.name.clone(), tool.output_schema.clone());
+            let known = KnownTool { name, headers, output_schema, validator: OnceLock::new() };
+            tools.insert(tool.name.clone(), Arc::new(known));
+        }
+        true
+    }
+
+    /// Forgets the tools that a whole list no longer has.
+    pub(crate) fn keep_only(&self, names: &HashSet<String>) {
+        self.0.write().retain(|name, _| names.contains(name));
+    }
+
+    pub(crate) fn called_by(&self, request: &Request) -> Option<Arc<KnownTool>> {
+        let name = request.target.as_ref().filter(|_| request.method == Method::CallTool)?;
+        self.0.read().get(name).cloned()
+    }
+
+    /// The names and values of a request's `Mcp-Param-*` headers.
+    pub(crate) fn mirrored(&self, request: &Request) -> Vec<(String, String)> {
+        let Some((tool, arguments)) = self.called_by(request).zip(request.arguments.as_ref())
+        else {
+            return Vec::new();
+        };
+        let pair = |header: &ParamHeader| Some((header.name().into(), header.value_in(arguments)?));
+        tool.headers.iter().filter_map(pair).collect()
+    }
+}
+
+impl KnownTool {
+    /// Fails on a schema that cannot be used, so that no call runs whose result would be refused.
+    pub(crate) fn output_check(&self) -> Result<Option<OutputCheck<'_>>, Error> {
+        let Some(schema) = &self.output_schema else { return Ok(None) };
+        let compile = || {
+            let schema: Value = schema.decode().map_err(|error| error.to_string())?;
+            jsonschema::options().offline().build(&schema).map_err(|error| error.to_string())
+        };
+        let validator = self.validator.get_or_init(compile).as_ref().map_err(|cause| {
+            let problem = format!(
+                "the tool {:?} was not called, as its output schema cannot be used ({cause}); \
+                 `check_output(false)` does without it",
+                self.name
+            );
+            Error::new(ErrorKind::Protocol, problem)
+        })?;
+        Ok(Some(OutputCheck { tool: &self.name, validator }))
+    }
+}
+
+impl OutputCheck<'_> {
+    pub(crate) fn apply(&self, result: &RawObject) -> Result<(), Error> {
+        if result.get("isError") == Some("true") {
+            return Ok(());
+        }
+        let output: Option<Value> = result.field("structuredContent").map_err(malformed)?;
+        let flaw = match (self.validator.validate(output.as_ref().unwrap_or(&Value::Null)), &output)
+        {
+            (Ok(()), _) => return Ok(()),
+            (Err(_), None) => "it has no structured content".to_owned(),
+            (Err(flaw), Some(_)) => format!("at \"{}\": {}", flaw.instance_path(), flaw.masked()),
+        };
+        let problem = format!(
+            "the tool {:?} ran, but its result does not match its output schema: {flaw}",
+            self.tool
+        );
+        Err(Error::new(ErrorKind::UnexpectedResult, problem))
+    }
+}

@@ -1,0 +1,64 @@
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use tandem_mcp_core::protocol::{InputRequest, Progress};
+use tandem_mcp_core::{JsonObject, RawJson, RawObject};
+use tandem_mcp_transport::Error;
+
+use crate::watch::Watch;
+use crate::{CallInfo, Client};
+
+/// An [extension] of the protocol that a client declares.
+///
+/// [extension]: https://modelcontextprotocol.io/specification/2026-07-28/basic/versioning#extension-negotiation
+#[async_trait]
+pub trait Extension: Send + Sync + 'static {
+    /// Its id, such as `com.example/jobs`.
+    fn id(&self) -> &str;
+
+    /// The settings to declare under that id.
+    fn settings(&self) -> JsonObject {
+        JsonObject::new()
+    }
+
+    /// The values of `resultType` that it adds.
+    fn result_types(&self) -> &[&str] {
+        &[]
+    }
+
+    /// Takes a result of one of those types to the call's final result.
+    ///
+    /// Only the client's `max_duration` bounds it. It is dropped if the caller gives up.
+    async fn follow(&self, interim: Interim<'_>) -> Result<RawObject, Error> {
+        Ok(interim.result)
+    }
+}
+
+/// A result of an extension's own type, and the call that waits for what comes of it.
+pub struct Interim<'a> {
+    /// The client, for the extension's own requests.
+    pub client: &'a Client,
+    /// The result.
+    pub result: RawObject,
+    pub(crate) watch: &'a Watch,
+}
+
+impl Interim<'_> {
+    /// The call.
+    pub fn call(&self) -> CallInfo {
+        CallInfo::of(&self.watch.request)
+    }
+
+    /// Tells the caller how far the call has come.
+    pub fn report(&self, progress: Progress) {
+        self.watch.report(progress);
+    }
+
+    /// Has the client's handlers answer questions, and gives the answers by the same keys.
+    pub async fn answer(
+        &self,
+        questions: &BTreeMap<String, InputRequest>,
+    ) -> Result<RawJson, Error> {
+        self.client.answer_all(self.watch, questions).await
+    }
+}

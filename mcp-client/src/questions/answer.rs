@@ -1,0 +1,95 @@
+//! Plain and async closures as one kind of handler.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
+
+use super::{CallInfo, Question};
+use crate::blocking;
+
+/// Why a handler has no answer. The server sees only an `RpcError`; any other is masked.
+pub type AnswerError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What a handler may return for a `T`: that, a `Result<T, AnswerError>`, or a future of either.
+///
+/// The compiler infers `Form`.
+#[diagnostic::on_unimplemented(
+    message = "this handler must give `{T}`, not `{Self}`",
+    note = "return `{T}`, `Result<{T}, AnswerError>`, or a `Send` future of either"
+)]
+pub trait Answer<T, Form>: Send + 'static {
+    /// Whether the handler has done its work by the time it returns, and so may block.
+    #[doc(hidden)]
+    const IS_READY: bool = true;
+
+    #[doc(hidden)]
+    fn resolve(self) -> impl Future<Output = Result<T, AnswerError>> + Send;
+}
+
+pub enum Plain {}
+pub enum Fallible {}
+pub struct Later<Form>(Form);
+
+impl<T: Send + 'static> Answer<T, Plain> for T {
+    async fn resolve(self) -> Result<T, AnswerError> {
+        Ok(self)
+    }
+}
+
+impl<T: Send + 'static> Answer<T, Fallible> for Result<T, AnswerError> {
+    async fn resolve(self) -> Self {
+        self
+    }
+}
+
+impl<T, Form, F> Answer<T, Later<Form>> for F
+where
+    F: Future<Output: Answer<T, Form>> + Send + 'static,
+{
+    const IS_READY: bool = false;
+
+    async fn resolve(self) -> Result<T, AnswerError> {
+        self.await.resolve().await
+    }
+}
+
+type Erased<Q, A> = dyn Fn(Question<Q>) -> BoxFuture<'static, Result<A, AnswerError>> + Send + Sync;
+
+pub(crate) struct Handler<Q, A>(Arc<Erased<Q, A>>);
+
+impl<Q: Send + 'static, A> Handler<Q, A> {
+    pub(crate) fn new<R: Answer<A, Form>, Form>(
+        handler: impl Fn(Question<Q>) -> R + Send + Sync + 'static,
+    ) -> Self {
+        let handler = Arc::new(handler);
+        Self(Arc::new(move |question| {
+            let handler = handler.clone();
+            Box::pin(async move {
+                if !R::IS_READY {
+                    return handler(question).resolve().await;
+                }
+                // Not on the application's pool, which its runtime waits for when it shuts down.
+                let runtime = Handle::current();
+                let answer = blocking::runtime()?.spawn_blocking(move || {
+                    let _entered = runtime.enter();
+                    handler(question)
+                });
+                answer.await?.resolve().await
+            })
+        }))
+    }
+
+    pub(super) async fn ask(&self, request: Q, call: Option<CallInfo>) -> Result<A, AnswerError> {
+        let asking = AssertUnwindSafe((self.0)(Question { request, call }));
+        asking.catch_unwind().await.unwrap_or_else(|_| Err("it panicked".into()))
+    }
+}
+
+impl<Q, A> Clone for Handler<Q, A> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}

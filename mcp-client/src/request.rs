@@ -1,0 +1,138 @@
+//! A request as the user gave it, before any revision has a say.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use tandem_mcp_core::json::ObjectWriter;
+use tandem_mcp_core::protocol::{ClientCapabilities, LogLevel, meta_key};
+use tandem_mcp_core::{JsonObject, Method, RawJson, RawObject};
+use tandem_mcp_transport::{Error, ErrorKind};
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    pub(crate) method: Method,
+    /// The parameter that [`Method::target_key`] names.
+    pub(crate) target: Option<String>,
+    pub(crate) arguments: Option<RawJson>,
+    /// The other parameters, without `_meta`.
+    pub(crate) rest: RawJson,
+    pub(crate) options: Options,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Options {
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) meta: JsonObject,
+    pub(crate) log_level: Option<LogLevel>,
+    pub(crate) context: Option<Arc<dyn Any + Send + Sync>>,
+    pub(crate) capabilities: Option<Box<ClientCapabilities>>,
+    pub(crate) fresh: bool,
+    pub(crate) raw: bool,
+}
+
+impl Request {
+    pub(crate) fn new(method: Method) -> Self {
+        let (rest, options) = Default::default();
+        Self { method, target: None, arguments: None, rest, options }
+    }
+
+    /// A request whose only parameter is a string.
+    pub(crate) fn with_text(method: Method, key: &str, text: &str) -> Self {
+        Self { rest: RawJson::object(|rest| _ = rest.text(key, text)), ..Self::new(method) }
+    }
+
+    pub(crate) fn on(
+        method: Method,
+        target: String,
+        arguments: &impl Serialize,
+    ) -> Result<Self, Error> {
+        let arguments = Some(object("arguments", arguments)?);
+        Ok(Self { target: Some(target), arguments, ..Self::new(method) })
+    }
+
+    /// A request from whole parameters, `_meta` included.
+    pub(crate) fn custom(method: Method, params: &impl Serialize) -> Result<Self, Error> {
+        let params = RawObject::split(object("parameters", params)?).map_err(unusable)?;
+        let mut request = Self::new(method);
+        let key = request.method.target_key();
+        request.target = key.and_then(|key| params.text(key)).map(String::from);
+        request.arguments = params.raw("arguments");
+        for (key, value) in
+            params.field::<JsonObject>("_meta").map_err(unusable)?.unwrap_or_default()
+        {
+            request.options.set_meta(key, value);
+        }
+        let target_key = key.filter(|_| request.target.is_some());
+        let taken = ["_meta", "arguments"].into_iter().chain(target_key);
+        request.rest = taken.fold(params, RawObject::without).to_json();
+        Ok(request)
+    }
+
+    pub(crate) fn write(&self, params: &mut ObjectWriter<'_>) {
+        if let Some((key, target)) = self.method.target_key().zip(self.target.as_deref()) {
+            params.text(key, target);
+        }
+        if let Some(arguments) = &self.arguments {
+            params.raw("arguments", arguments);
+        }
+        params.splice(&self.rest);
+    }
+}
+
+impl Options {
+    /// Passes over the keys that the client writes itself, so that a proxy can hand on its
+    /// caller's whole `_meta`.
+    pub(crate) fn set_meta(&mut self, key: String, value: serde_json::Value) {
+        use meta_key::*;
+        let own = [PROTOCOL_VERSION, CLIENT_INFO, CLIENT_CAPABILITIES, LOG_LEVEL, PROGRESS_TOKEN];
+        if !own.contains(&key.as_str()) {
+            self.meta.insert(key, value);
+        }
+    }
+}
+
+/// `value` as a JSON object. `()` and `None` stand for an empty one.
+pub(crate) fn object(what: &str, value: &impl Serialize) -> Result<RawJson, Error> {
+    match RawJson::encode(value).map_err(unusable)? {
+        json if json.is_object() => Ok(json),
+        json if json.get() == "null" => Ok(RawJson::EMPTY_OBJECT),
+        _ => {
+            let problem = format!("the {what} must serialize as a JSON object, or be `()`");
+            Err(Error::new(ErrorKind::Usage, problem))
+        }
+    }
+}
+
+fn unusable(cause: serde_json::Error) -> Error {
+    Error::caused_by(ErrorKind::Usage, "the request cannot be written as JSON", cause)
+}
+
+/// The error for a result that does not have its method's shape.
+pub(crate) fn malformed(cause: serde_json::Error) -> Error {
+    Error::caused_by(ErrorKind::Protocol, "the server's result has the wrong shape", cause)
+}
+
+/// The setters that calls and lists share. The type has `fn options(self, change) -> Self`.
+macro_rules! shared_options {
+    () => {
+        /// Sets how long this may go without a reply or progress, instead of the client's timeout.
+        pub fn timeout(self, timeout: std::time::Duration) -> Self {
+            self.options(|options| options.timeout = Some(timeout))
+        }
+
+        /// Sets one key of `_meta`, unless the client writes that key itself.
+        ///
+        /// A request with keys of its own is never cached.
+        pub fn meta(self, key: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
+            self.options(|options| options.set_meta(key.into(), value.into()))
+        }
+
+        /// Asks the server even if its cache hint allows an earlier result.
+        pub fn fresh(self) -> Self {
+            self.options(|options| options.fresh = true)
+        }
+    };
+}
+pub(crate) use shared_options;

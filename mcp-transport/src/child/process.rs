@@ -1,0 +1,159 @@
+//! A child with all that it starts in turn.
+
+use std::io;
+use std::pin::Pin;
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use process_wrap::tokio::{ChildWrapper, CommandWrap};
+use tokio::io::AsyncWrite;
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+
+/// How long the processes get after each step of a shutdown.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Dropping it ends every process, and blocks while it does. That way none is left behind even
+/// when the runtime shuts down first.
+pub(super) struct Process {
+    child: Box<dyn ChildWrapper>,
+    stdin: Stdin,
+}
+
+/// Shared with the writer, so that it can be closed whatever the writer is doing.
+#[derive(Clone)]
+pub(super) struct Stdin(Arc<Mutex<Option<ChildStdin>>>);
+
+pub(super) fn prepare(command: Command) -> CommandWrap {
+    let mut command = platform::grouped(command);
+    command.command_mut().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+impl Process {
+    pub(super) fn spawn(command: &mut CommandWrap) -> io::Result<(Self, ChildStdout, ChildStderr)> {
+        let mut child = command.spawn()?;
+        let stdin = Stdin(Arc::new(Mutex::new(child.stdin().take())));
+        let outputs = child.stdout().take().zip(child.stderr().take());
+        let (stdout, stderr) = outputs.expect("both were piped");
+        Ok((Self { child, stdin }, stdout, stderr))
+    }
+
+    pub(super) fn stdin(&self) -> Stdin {
+        self.stdin.clone()
+    }
+
+    /// Waits for the child itself, not for what it has started.
+    pub(super) async fn exited(&mut self) -> io::Result<ExitStatus> {
+        self.child.inner_mut().wait().await
+    }
+
+    pub(super) async fn stop(self) {
+        _ = tokio::task::spawn_blocking(move || drop(self)).await;
+    }
+
+    fn ends_within(&mut self, wait: Duration) -> bool {
+        let deadline = Instant::now() + wait;
+        loop {
+            let exited = !matches!(self.child.inner_mut().try_wait(), Ok(None));
+            if exited && !platform::has_survivors(&*self.child) {
+                return true;
+            }
+            if Instant::now() >= deadline {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+impl Drop for Process {
+    /// See [shutdown](https://modelcontextprotocol.io/specification/2026-07-28/basic/transports/stdio#shutdown).
+    fn drop(&mut self) {
+        self.stdin.0.lock().take();
+        if self.ends_within(GRACE) || platform::terminate(&*self.child) && self.ends_within(GRACE) {
+            return;
+        }
+        _ = self.child.start_kill();
+        self.ends_within(GRACE / 4);
+    }
+}
+
+impl AsyncWrite for Stdin {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        match &mut *self.0.lock() {
+            Some(pipe) => Pin::new(pipe).poll_write(cx, bytes),
+            None => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
+        }
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.lock().as_mut().map_or(Poll::Ready(Ok(())), |pipe| Pin::new(pipe).poll_flush(cx))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.lock().take();
+        Poll::Ready(Ok(()))
+    }
+}
+
+#[cfg(unix)]
+mod platform {
+    use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessGroup};
+    use rustix::process::Signal;
+
+    pub(super) fn grouped(command: super::Command) -> CommandWrap {
+        let mut command = CommandWrap::from(command);
+        command.wrap(ProcessGroup::leader());
+        command
+    }
+
+    /// `CONT` does nothing to a running process, and fails when the group is empty.
+    pub(super) fn has_survivors(group: &dyn ChildWrapper) -> bool {
+        group.signal(Signal::CONT.as_raw()).is_ok()
+    }
+
+    pub(super) fn terminate(group: &dyn ChildWrapper) -> bool {
+        group.signal(Signal::TERM.as_raw()).is_ok()
+    }
+}
+
+#[cfg(windows)]
+mod platform {
+    use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
+
+    use super::Command;
+
+    pub(super) fn grouped(command: Command) -> CommandWrap {
+        let mut command = CommandWrap::from(resolved(&command).unwrap_or(command));
+        command.wrap(KillOnDrop).wrap(JobObject);
+        command
+    }
+
+    /// Windows finds `node.exe` for `node`, but not `npx.cmd` for `npx`.
+    fn resolved(command: &Command) -> Option<Command> {
+        let command = command.as_std();
+        let variables = || command.get_envs().filter_map(|(name, value)| Some((name, value?)));
+        let path = variables().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
+        let directory = command.get_current_dir().unwrap_or(".".as_ref());
+        let program = which::which_in(command.get_program(), Some(path?.1), directory).ok()?;
+        let mut resolved = Command::new(program);
+        resolved.args(command.get_args()).current_dir(directory).env_clear().envs(variables());
+        Some(resolved)
+    }
+
+    /// Closing the job ends whatever is left in it.
+    pub(super) fn has_survivors(_: &dyn ChildWrapper) -> bool {
+        false
+    }
+
+    pub(super) fn terminate(_: &dyn ChildWrapper) -> bool {
+        false
+    }
+}

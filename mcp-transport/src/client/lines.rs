@@ -1,0 +1,117 @@
+//! The client's end of a pair of byte streams.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tandem_mcp_core::rpc::Message;
+use tandem_mcp_core::{Method, RawObject, RequestId};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
+
+use super::{Activity, Carrier, Dial, Link, Outgoing, Wire};
+use crate::{Connection, Error, ErrorKind, Service, TransportKind};
+
+/// How long one direction may go on after the other has ended.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
+pub(crate) struct Lines(pub(crate) Arc<Wire>);
+
+impl Lines {
+    async fn send(&self, message: Message) -> Result<(), Error> {
+        self.0.queue().room().await;
+        if self.0.queue().push(message) { Ok(()) } else { Err(self.0.ended().await) }
+    }
+}
+
+impl Carrier for Lines {
+    fn request<'a>(
+        &'a self,
+        _: RequestId,
+        _: &'a Outgoing<'a>,
+        message: Message,
+    ) -> BoxFuture<'a, Result<Option<RawObject>, Error>> {
+        Box::pin(async { self.send(message).await.map(|()| None) })
+    }
+
+    fn notify<'a>(&'a self, _: &'a Method, message: Message) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(self.send(message))
+    }
+}
+
+/// Reads and writes until a stream ends, `gone` resolves or the client closes.
+pub(crate) async fn carry_lines(
+    wire: &Wire,
+    input: impl AsyncRead + Unpin,
+    output: impl AsyncWrite + Unpin,
+    gone: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let mut reading = pin!(wire.connection().read(input));
+    let stuck = async {
+        wire.stopping().await;
+        tokio::time::sleep(LAST_WORDS).await;
+    };
+    let written = tokio::select! {
+        read = &mut reading => return read,
+        written = wire.connection().write(output) => written,
+        () = gone => Ok(()),
+        () = stuck => return Ok(()),
+    };
+    timeout(LAST_WORDS, reading).await.unwrap_or(written)
+}
+
+fn link(
+    wire: Arc<Wire>,
+    input: impl AsyncRead + Send + Unpin + 'static,
+    output: impl AsyncWrite + Send + Unpin + 'static,
+) -> Link {
+    let tended = wire.clone();
+    wire.tend(async move {
+        tended.end(match carry_lines(&tended, input, output, std::future::pending()).await {
+            Ok(()) => Error::new(ErrorKind::Closed, "the server closed the connection"),
+            Err(cause) => Error::caused_by(ErrorKind::Closed, "the connection broke", cause),
+        });
+    });
+    Link::new(wire.clone(), Lines(wire))
+}
+
+pub(super) struct Streams<R, W>(pub(super) Option<(R, W)>);
+
+impl<R, W> Dial for Streams<R, W>
+where
+    R: AsyncRead + Send + Unpin + 'static,
+    W: AsyncWrite + Send + Unpin + 'static,
+{
+    fn dial(
+        &mut self,
+        service: Arc<dyn Service>,
+        _: Arc<Activity>,
+    ) -> BoxFuture<'_, Result<Link, Error>> {
+        Box::pin(async {
+            let used = || Error::new(ErrorKind::Closed, "the streams cannot be opened again");
+            let (input, output) = self.0.take().ok_or_else(used)?;
+            Ok(link(Wire::new(service, TransportKind::Stdio), input, output))
+        })
+    }
+}
+
+pub(super) struct InProcess(pub(super) Arc<dyn Service>);
+
+impl Dial for InProcess {
+    fn dial(
+        &mut self,
+        service: Arc<dyn Service>,
+        _: Arc<Activity>,
+    ) -> BoxFuture<'_, Result<Link, Error>> {
+        const PIPE_SIZE: usize = 256 << 10;
+        Box::pin(async {
+            let (output, server_input) = tokio::io::duplex(PIPE_SIZE);
+            let (server_output, input) = tokio::io::duplex(PIPE_SIZE);
+            let server = Connection::new(self.0.clone(), TransportKind::Memory);
+            tokio::spawn(server.serve(server_input, server_output));
+            Ok(link(Wire::new(service, TransportKind::Memory), input, output))
+        })
+    }
+}

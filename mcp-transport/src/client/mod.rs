@@ -1,0 +1,162 @@
+//! A client's end of a connection, whatever carries it.
+
+mod activity;
+mod backoff;
+mod lines;
+mod status;
+mod target;
+mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tandem_mcp_core::json::ObjectWriter;
+use tandem_mcp_core::rpc::Message;
+use tandem_mcp_core::{Method, RawObject, RequestId, Revision};
+
+pub use activity::{Activity, Busy};
+pub use backoff::Backoff;
+pub(crate) use lines::{Lines, carry_lines};
+pub(crate) use status::printable;
+pub use status::{Refusal, SessionExpired};
+pub(crate) use target::Dial;
+pub use target::Target;
+pub use wire::Wire;
+
+use crate::{Error, ErrorKind, Service, Ticket, TransportKind};
+
+/// One connection or session with a server. Dropping it starts an orderly close.
+pub struct Link {
+    wire: Arc<Wire>,
+    carrier: Box<dyn Carrier>,
+}
+
+/// A request that has no id yet.
+pub struct Outgoing<'a> {
+    /// What it asks for.
+    pub method: &'a Method,
+    /// The revision that it is written in.
+    pub revision: Revision,
+    /// The tool, prompt or resource that it acts on.
+    pub target: Option<&'a str>,
+    /// The `Mcp-Param-*` headers' names and unencoded values.
+    pub mirrored: &'a [(String, String)],
+    /// Writes the parameters, given the id.
+    pub params: &'a (dyn Fn(&RequestId, &mut ObjectWriter<'_>) + Sync),
+    /// Takes the notifications and questions that the wire links to this request.
+    pub listener: Arc<dyn Service>,
+}
+
+/// What differs between transports.
+pub(crate) trait Carrier: Send + Sync {
+    /// Sends a request. The result is `None` if the reply will come through the in-flight table.
+    fn request<'a>(
+        &'a self,
+        id: RequestId,
+        request: &'a Outgoing<'a>,
+        message: Message,
+    ) -> BoxFuture<'a, Result<Option<RawObject>, Error>>;
+
+    fn notify<'a>(
+        &'a self,
+        method: &'a Method,
+        message: Message,
+    ) -> BoxFuture<'a, Result<(), Error>>;
+
+    fn open_channel(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
+    fn may_change_identity(&self) -> bool {
+        false
+    }
+}
+
+impl Link {
+    pub(crate) fn new(wire: Arc<Wire>, carrier: impl Carrier + 'static) -> Self {
+        Self { wire, carrier: Box::new(carrier) }
+    }
+
+    /// Sends a request and waits for its result. Dropping the future cancels the request.
+    pub async fn request(&self, request: &Outgoing<'_>) -> Result<RawObject, Error> {
+        self.wire.check_open()?;
+        let mut ticket = Ticket::new(self.wire.session().clone(), Some(request.listener.clone()));
+        let id = ticket.id();
+        let message = Message::request(&id, request.method, |out| (request.params)(&id, out));
+        self.check_size(&message)?;
+        if self.cancels_by_message(request) {
+            let queue = self.wire.queue().clone();
+            ticket.on_abandon(move |id| _ = queue.push(Message::cancellation(&id)));
+        }
+        let mut sending = self.carrier.request(id, request, message);
+        let sent = tokio::select! {
+            biased;
+            outcome = &mut ticket => {
+                // The reply has overtaken the POST's own, whose connection is worth keeping.
+                if outcome.is_ok() && self.wire.kind() == TransportKind::Sse {
+                    _ = tokio::time::timeout(Duration::from_millis(100), sending).await;
+                }
+                return outcome;
+            }
+            sent = &mut sending => sent,
+        };
+        let Some(outcome) = sent.transpose() else { return ticket.await };
+        // The server may still be working on a request whose stream broke.
+        if !outcome.as_ref().is_err_and(Error::is_closed) {
+            ticket.withdraw();
+        }
+        outcome
+    }
+
+    /// Sends a notification.
+    pub async fn notify(
+        &self,
+        method: &Method,
+        params: impl FnOnce(&mut ObjectWriter<'_>),
+    ) -> Result<(), Error> {
+        self.wire.check_open()?;
+        let message = Message::notification(method, params);
+        self.check_size(&message)?;
+        self.carrier.notify(method, message).await
+    }
+
+    /// Opens a session's stream for messages that belong to no request, if the server offers one.
+    pub async fn open_channel(&self) {
+        self.carrier.open_channel().await;
+    }
+
+    /// Whether the server may see another caller from one request to the next.
+    pub fn may_change_identity(&self) -> bool {
+        self.carrier.may_change_identity()
+    }
+
+    /// The state of the connection, which may be kept without keeping it open.
+    pub fn wire(&self) -> &Arc<Wire> {
+        &self.wire
+    }
+
+    /// See [cancellation](https://modelcontextprotocol.io/specification/2026-07-28/basic/patterns/cancellation#transport-specific-cancellation).
+    fn cancels_by_message(&self, request: &Outgoing<'_>) -> bool {
+        let opens = matches!(request.method, Method::Initialize | Method::Discover);
+        !opens && (request.revision.has_handshake() || self.wire.kind() != TransportKind::Http)
+    }
+
+    fn check_size(&self, message: &Message) -> Result<(), Error> {
+        let limit = self.wire.limits().message_size;
+        if message.len() <= limit {
+            return Ok(());
+        }
+        let problem = format!(
+            "the message has {} bytes, more than the message_size of {limit}; it was not sent",
+            message.len()
+        );
+        Err(Error::new(ErrorKind::Usage, problem))
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.wire.stop();
+    }
+}

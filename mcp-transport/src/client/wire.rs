@@ -1,0 +1,145 @@
+use std::sync::{Arc, OnceLock};
+
+use tandem_mcp_core::Revision;
+use tandem_mcp_core::rpc::{BadFrame, Frame};
+
+use super::SessionExpired;
+use crate::{
+    Connection, Error, ErrorKind, Handshake, Limits, Queue, Scope, Sender, Service, Session,
+    Signal, TransportContext, TransportKind, receive,
+};
+
+/// The state that a [`Link`](super::Link) shares with the task that tends its transport.
+pub struct Wire {
+    connection: Connection,
+    service: Arc<dyn Service>,
+    sender: Sender,
+    cause: OnceLock<Error>,
+    ended: Signal,
+    stopping: Signal,
+    /// Raised when nothing of the transport is left.
+    stopped: Signal,
+}
+
+impl Wire {
+    pub(crate) fn new(service: Arc<dyn Service>, kind: TransportKind) -> Arc<Self> {
+        let connection = Connection::new(service.clone(), kind);
+        let sender = Sender {
+            transport: TransportContext::new(kind),
+            scope: Scope::Session(connection.session().clone()),
+            closing: Arc::default(),
+        };
+        Arc::new(Self {
+            connection,
+            service,
+            sender,
+            cause: OnceLock::new(),
+            ended: Signal::default(),
+            stopping: Signal::default(),
+            stopped: Signal::default(),
+        })
+    }
+
+    /// What carries the messages.
+    pub fn kind(&self) -> TransportKind {
+        self.sender.transport.kind()
+    }
+
+    /// Records the revision that both ends have settled on.
+    pub fn agree(&self, revision: Revision) {
+        let (capabilities, client_info) = Default::default();
+        self.session().shake_hands(Handshake { revision, capabilities, client_info });
+    }
+
+    /// The revision that both ends have settled on.
+    pub fn revision(&self) -> Option<Revision> {
+        self.sender.assumed_revision()
+    }
+
+    /// Waits until it takes no more requests, and tells why.
+    pub async fn ended(&self) -> Error {
+        self.ended.raised().await;
+        self.cause.get().expect("the cause is set first").clone()
+    }
+
+    /// Starts an orderly close.
+    pub fn stop(&self) {
+        self.end(Error::new(ErrorKind::Closed, "the client was closed"));
+        self.stopping.raise();
+    }
+
+    /// Closes in order, and waits until nothing of the transport is left.
+    pub async fn close(&self) {
+        self.stop();
+        self.stopped.raised().await;
+    }
+
+    /// Runs the task that tends the transport. However it ends, so does the connection.
+    pub(crate) fn tend(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
+        struct Tending(Arc<Wire>);
+        impl Drop for Tending {
+            fn drop(&mut self) {
+                self.0.end(Error::new(ErrorKind::Closed, "the client's runtime has shut down"));
+                self.0.stopped.raise();
+            }
+        }
+        let tending = Tending(self.clone());
+        tokio::spawn(async move {
+            task.await;
+            drop(tending);
+        });
+    }
+
+    pub(crate) async fn stopping(&self) {
+        self.stopping.raised().await;
+    }
+
+    /// Fails every request, now and later.
+    pub(crate) fn end(&self, cause: Error) {
+        self.refuse_requests(cause.clone());
+        self.session().close(cause);
+    }
+
+    /// The server has forgotten the session. Requests in flight meet their own fate.
+    pub(crate) fn expire(&self) -> Error {
+        let problem = "the server refused the request";
+        let expired = Error::caused_by(ErrorKind::Transport, problem, SessionExpired);
+        self.refuse_requests(expired.clone());
+        expired
+    }
+
+    fn refuse_requests(&self, cause: Error) {
+        _ = self.cause.set(cause);
+        self.ended.raise();
+    }
+
+    /// Fails if it takes no more requests.
+    pub fn check_open(&self) -> Result<(), Error> {
+        self.cause.get().map_or(Ok(()), |cause| Err(cause.clone()))
+    }
+
+    /// Acts on a frame that came on the stream of `listener`'s request, or else on its own.
+    pub(crate) fn receive(
+        &self,
+        frame: Result<Frame, BadFrame>,
+        listener: Option<&Arc<dyn Service>>,
+    ) {
+        receive(listener.unwrap_or(&self.service), &self.sender, frame, self.queue());
+    }
+
+    pub(crate) fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    pub(crate) fn session(&self) -> &Arc<Session> {
+        self.connection.session()
+    }
+
+    pub(crate) fn queue(&self) -> &Arc<Queue> {
+        self.connection.queue()
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        self.service.limits()
+    }
+}

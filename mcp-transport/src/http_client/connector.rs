@@ -1,0 +1,170 @@
+//! Opening connections: TCP, proxies and TLS.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response, Uri};
+use hyper::rt::{Read, Write};
+use hyper_rustls::{ConfigBuilderExt, HttpsConnector};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use rustls::ClientConfig;
+use rustls::crypto::CryptoProvider;
+use tokio::sync::OnceCell;
+use tower_service::Service;
+use url::{Host, Url};
+
+use super::pool::{Pool, parse_url};
+use crate::{Error, ErrorKind};
+
+type BoxError = Box<dyn StdError + Send + Sync>;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) trait Io: Read + Write + Send + Unpin {}
+impl<T: Read + Write + Send + Unpin> Io for T {}
+
+/// How HTTP servers are reached.
+///
+/// By default it trusts the system's certificates (or `SSL_CERT_FILE` and `SSL_CERT_DIR`), and
+/// follows `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` for all but loopback addresses.
+///
+/// ```
+/// use tandem_mcp_transport::http_client::{Endpoint, HttpClient};
+///
+/// let http = HttpClient::new().proxy("http://127.0.0.1:3128");
+/// let endpoint = Endpoint::new("https://example.com/mcp").http_client(http);
+/// ```
+#[derive(Clone, Default)]
+pub struct HttpClient {
+    tls: Option<Arc<ClientConfig>>,
+    proxy: Proxy,
+}
+
+#[derive(Clone, Default)]
+enum Proxy {
+    #[default]
+    FromVariables,
+    Always(String),
+    Never,
+}
+
+impl HttpClient {
+    /// A client with the default settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the trusted certificates, and the client's own.
+    pub fn tls(self, mut config: ClientConfig) -> Self {
+        config.alpn_protocols = vec![b"http/1.1".into()];
+        Self { tls: Some(Arc::new(config)), ..self }
+    }
+
+    /// Sends every request through this proxy, whatever the variables say.
+    pub fn proxy(self, url: impl Into<String>) -> Self {
+        Self { proxy: Proxy::Always(url.into()), ..self }
+    }
+
+    /// Uses no proxy, whatever the variables say.
+    pub fn no_proxy(self) -> Self {
+        Self { proxy: Proxy::Never, ..self }
+    }
+
+    /// Sends one request to an absolute URL, and reads a reply of at most `limit` bytes.
+    ///
+    /// It follows no redirect. Only connecting has a timeout.
+    pub async fn fetch(
+        &self,
+        request: Request<Bytes>,
+        limit: usize,
+    ) -> Result<Response<Bytes>, Error> {
+        let (head, body) = request.into_parts();
+        let url = parse_url(&head.uri.to_string())?;
+        let pool = Pool::new(self.clone(), &url)?;
+        let response = pool.send(head.method, &pool.place(url)?, head.headers, body).await?;
+        let (head, body) = response.into_parts();
+        Ok(Response::from_parts(head, body.collect(limit).await?))
+    }
+
+    pub(super) fn proxy_for(&self, url: &Url, origin: &Uri) -> Result<Option<Intercept>, Error> {
+        let is_loopback = match url.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            _ => url.domain() == Some("localhost"),
+        };
+        let matcher = match &self.proxy {
+            Proxy::FromVariables if !is_loopback => Matcher::from_env(),
+            Proxy::Always(proxy) => Matcher::builder().all(proxy).build_lossy(),
+            _ => return Ok(None),
+        };
+        let proxy = matcher.intercept(origin);
+        let usable = match &proxy {
+            Some(proxy) => matches!(proxy.uri().scheme_str(), Some("http" | "https")),
+            None => !matches!(self.proxy, Proxy::Always(_)),
+        };
+        let problem = "the proxy must be an http:// or https:// URL; correct it, or use NO_PROXY";
+        usable.then_some(proxy).ok_or_else(|| Error::new(ErrorKind::Usage, problem))
+    }
+
+    pub(super) async fn connect(
+        &self,
+        origin: &Uri,
+        proxy: Option<&Intercept>,
+    ) -> Result<Box<dyn Io>, BoxError> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(Duration::from_secs(60)));
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let first_hop = proxy.map_or(origin, Intercept::uri).clone();
+        if !is_https(origin) && !is_https(&first_hop) {
+            return Ok(Box::new(tcp.call(first_hop).await?));
+        }
+        let tls = self.tls_config().await?;
+        let mut secure = HttpsConnector::from((tcp, tls.clone()));
+        let Some(proxy) = proxy.filter(|_| is_https(origin)) else {
+            return Ok(Box::new(secure.call(first_hop).await?));
+        };
+        let mut tunnel = Tunnel::new(first_hop, secure);
+        if let Some(credentials) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(credentials.clone());
+        }
+        Ok(Box::new(HttpsConnector::from((tunnel, tls)).call(origin.clone()).await?))
+    }
+
+    async fn tls_config(&self) -> Result<Arc<ClientConfig>, BoxError> {
+        static SYSTEM: OnceCell<Arc<ClientConfig>> = OnceCell::const_new();
+        let load = || -> Result<_, BoxError> {
+            let config = ClientConfig::builder_with_provider(crypto());
+            let config = config.with_safe_default_protocol_versions()?.with_native_roots()?;
+            Ok(Arc::new(config.with_no_client_auth()))
+        };
+        if let Some(config) = &self.tls {
+            return Ok(config.clone());
+        }
+        SYSTEM.get_or_try_init(|| async { tokio::task::spawn_blocking(load).await? }).await.cloned()
+    }
+}
+
+/// The process's own provider if it has installed one, such as a post-quantum one.
+#[allow(deprecated, reason = "ring lacks post-quantum algorithms, but is the lightest to build")]
+fn crypto() -> Arc<CryptoProvider> {
+    let ring = || Arc::new(rustls::crypto::ring::default_provider());
+    CryptoProvider::get_default().map_or_else(ring, Arc::clone)
+}
+
+pub(super) fn is_https(uri: &Uri) -> bool {
+    uri.scheme_str() == Some("https")
+}
+
+impl fmt::Debug for HttpClient {
+    /// Without the proxy's URL, which may hold a password.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpClient").finish_non_exhaustive()
+    }
+}

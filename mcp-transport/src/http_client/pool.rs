@@ -1,0 +1,234 @@
+//! HTTP/1.1 connections to one origin. Each is driven by the task that uses it, so an exchange
+//! wakes no other task, and dropping it closes the connection.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use http::header::{HOST, PROXY_AUTHORIZATION};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
+use http_body::Body as _;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use hyper_util::client::proxy::matcher::Intercept;
+use parking_lot::Mutex;
+use tokio::task::coop::unconstrained;
+use url::{Position, Url};
+
+use super::connector::{HttpClient, Io, is_https};
+use crate::{Error, ErrorKind};
+
+/// Node and uvicorn close an idle connection after five seconds. A request that crosses their
+/// closing would fail with no way to tell whether it ran.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const MOST_IDLE: usize = 256;
+
+pub(super) struct Pool {
+    client: HttpClient,
+    origin: Uri,
+    host: HeaderValue,
+    proxy: Option<Intercept>,
+    /// The most recently used is last.
+    idle: Mutex<VecDeque<(Instant, Box<Connection>)>>,
+}
+
+/// A URL in a pool's origin, with its form on the request line.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub(super) url: Url,
+    target: Uri,
+}
+
+struct Connection {
+    requests: http1::SendRequest<Full<Bytes>>,
+    driver: Option<http1::Connection<Box<dyn Io>, Full<Bytes>>>,
+}
+
+/// A reply's body. Read to its end, it gives the connection back.
+pub(super) struct Body {
+    incoming: Incoming,
+    lease: Option<(Box<Connection>, Arc<Pool>)>,
+}
+
+pub(super) fn parse_url(text: &str) -> Result<Url, Error> {
+    let problem = match Url::parse(text) {
+        Ok(url) if !matches!(url.scheme(), "http" | "https") => {
+            "it must start with http:// or https://".to_owned()
+        }
+        Ok(url) if url.password().is_some() || !url.username().is_empty() => {
+            "send its user and password in an Authorization header instead".to_owned()
+        }
+        Ok(url) => return Ok(url),
+        Err(cause) => format!("{cause}; it should look like http://127.0.0.1:8000/mcp"),
+    };
+    Err(Error::new(ErrorKind::Usage, format!("the URL cannot be used: {problem}")))
+}
+
+fn parse_part<T: std::str::FromStr<Err: std::fmt::Display>>(part: &str) -> Result<T, Error> {
+    let unusable = |cause| Error::new(ErrorKind::Usage, format!("the URL cannot be used: {cause}"));
+    part.parse().map_err(unusable)
+}
+
+impl Pool {
+    pub(super) fn new(client: HttpClient, url: &Url) -> Result<Arc<Self>, Error> {
+        let origin = parse_part(&url[..Position::AfterPort])?;
+        let host = parse_part(&url[Position::BeforeHost..Position::AfterPort])?;
+        let proxy = client.proxy_for(url, &origin)?;
+        Ok(Arc::new(Self { client, origin, host, proxy, idle: Mutex::default() }))
+    }
+
+    pub(super) fn place(&self, url: Url) -> Result<Place, Error> {
+        let start = self.forwarder().map_or(Position::BeforePath, |_| Position::BeforeScheme);
+        Ok(Place { target: parse_part(&url[start..Position::AfterQuery])?, url })
+    }
+
+    pub(super) async fn send(
+        self: &Arc<Self>,
+        method: Method,
+        place: &Place,
+        mut headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response<Body>, Error> {
+        headers.entry(HOST).or_insert_with(|| self.host.clone());
+        if let Some(credentials) = self.forwarder().and_then(Intercept::basic_auth) {
+            headers.insert(PROXY_AUTHORIZATION, credentials.clone());
+        }
+        let mut connection = match self.take_idle().await {
+            Some(connection) => connection,
+            None => Box::pin(self.connect()).await?,
+        };
+        let mut response = pin!({
+            let mut request = Request::new(Full::new(body));
+            (*request.method_mut(), *request.uri_mut()) = (method, place.target.clone());
+            *request.headers_mut() = headers;
+            connection.requests.send_request(request)
+        });
+        let response = poll_fn(|cx| {
+            connection.drive(cx);
+            peek(|cx| response.as_mut().poll(cx))
+        });
+        let response = response.await.map_err(broke)?;
+        Ok(response.map(|incoming| Body { incoming, lease: Some((connection, self.clone())) }))
+    }
+
+    /// A proxy that reads the requests, as opposed to one that tunnels them.
+    fn forwarder(&self) -> Option<&Intercept> {
+        self.proxy.as_ref().filter(|_| !is_https(&self.origin))
+    }
+
+    async fn take_idle(&self) -> Option<Box<Connection>> {
+        const JUST_USED: Duration = Duration::from_millis(10);
+        loop {
+            let (since, mut connection) = self.idle.lock().pop_back()?;
+            let rested = since.elapsed();
+            if rested > IDLE_TIMEOUT {
+                continue;
+            }
+            if rested > JUST_USED {
+                // The runtime may not have looked at its sockets since the server closed this one.
+                tokio::task::yield_now().await;
+            }
+            if connection.is_usable() {
+                return Some(connection);
+            }
+        }
+    }
+
+    fn give_back(&self, connection: Box<Connection>) {
+        let (now, mut idle) = (Instant::now(), self.idle.lock());
+        let stale = |(since, _): &(Instant, _)| now - *since > IDLE_TIMEOUT;
+        while idle.len() >= MOST_IDLE || idle.front().is_some_and(stale) {
+            idle.pop_front();
+        }
+        idle.push_back((now, connection));
+    }
+
+    async fn connect(&self) -> Result<Box<Connection>, Error> {
+        let unreachable = |cause| {
+            let route = if self.proxy.is_some() { " through the proxy" } else { "" };
+            let problem = format!("cannot connect to {}{route}", self.origin);
+            Error::caused_by(ErrorKind::Transport, problem, cause)
+        };
+        let io = self.client.connect(&self.origin, self.proxy.as_ref()).await;
+        let handshake = http1::Builder::new().writev(false).handshake(io.map_err(unreachable)?);
+        let (requests, driver) = handshake.await.map_err(broke)?;
+        Ok(Box::new(Connection { requests, driver: Some(driver) }))
+    }
+}
+
+impl Connection {
+    /// Its failures reach the reply or the body that is being waited for.
+    fn drive(&mut self, cx: &mut Context<'_>) {
+        if self.driver.as_mut().is_some_and(|driver| Pin::new(driver).poll(cx).is_ready()) {
+            self.driver = None;
+        }
+    }
+
+    fn is_usable(&mut self) -> bool {
+        _ = peek(|cx| {
+            self.drive(cx);
+            Poll::Ready(())
+        });
+        self.driver.is_some() && self.requests.is_ready()
+    }
+}
+
+/// Polls what only the connection's driver can complete, so that the task does not wake itself.
+fn peek<T>(poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
+    pin!(unconstrained(poll_fn(poll))).poll(&mut Context::from_waker(Waker::noop()))
+}
+
+fn broke(cause: hyper::Error) -> Error {
+    Error::caused_by(ErrorKind::Closed, "the connection to the server broke", cause)
+}
+
+impl Body {
+    pub(super) async fn collect(mut self, limit: usize) -> Result<Bytes, Error> {
+        let check = |size: usize| if size > limit { Err(too_large(limit)) } else { Ok(()) };
+        check(self.incoming.size_hint().lower().try_into().unwrap_or(usize::MAX))?;
+        let Some(first) = self.try_next().await? else { return Ok(Bytes::new()) };
+        check(first.len())?;
+        let mut all = Vec::new();
+        while let Some(chunk) = self.try_next().await? {
+            if all.is_empty() {
+                all.extend_from_slice(&first);
+            }
+            check(all.len() + chunk.len())?;
+            all.extend_from_slice(&chunk);
+        }
+        Ok(if all.is_empty() { first } else { all.into() })
+    }
+}
+
+pub(super) fn too_large(limit: usize) -> Error {
+    let problem = format!("the server's reply is larger than the message_size of {limit} bytes");
+    Error::new(ErrorKind::Protocol, problem)
+}
+
+impl Stream for Body {
+    type Item = Result<Bytes, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { incoming, lease } = &mut *self;
+        while let Some((connection, _)) = lease {
+            let mut next = || peek(|cx| Pin::new(&mut *incoming).poll_frame(cx));
+            let mut frame = next();
+            if frame.is_pending() {
+                connection.drive(cx);
+                frame = next();
+            }
+            match ready!(frame).transpose().map_err(broke)?.map(http_body::Frame::into_data) {
+                Some(Ok(data)) => return Poll::Ready(Some(Ok(data))),
+                Some(Err(_trailers)) => {}
+                None => _ = lease.take().map(|(connection, pool)| pool.give_back(connection)),
+            }
+        }
+        Poll::Ready(None)
+    }
+}

@@ -1,0 +1,133 @@
+//! The REST binding, made to look like a server that has only tools.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::HeaderMap;
+use http::header::ACCEPT;
+use parking_lot::Mutex;
+use serde_json::json;
+use tandem_mcp_core::protocol::{CallToolResult, Content};
+use tandem_mcp_core::rpc::{Frame, Message};
+use tandem_mcp_core::{Method, RawJson, RawObject, RequestId, RpcError};
+
+use super::pool::Place;
+use super::remote::{JSON, Remote};
+use crate::client::{Carrier, Link, Outgoing, Wire};
+use crate::rest::{CALL_PATH, LIST_PATH, RestReply, Unstructured};
+use crate::{Error, ErrorKind, Service, TransportKind};
+
+struct Rest {
+    remote: Remote,
+    wire: Arc<Wire>,
+    list: Place,
+    call: Place,
+    /// The tools whose `{"text": ..}` is structured content rather than their text.
+    structured: Mutex<HashSet<String>>,
+}
+
+pub(super) fn link(remote: Remote, service: Arc<dyn Service>) -> Result<Link, Error> {
+    let below = |name| {
+        let mut url = remote.home.url.clone();
+        url.set_path(&format!("{}/{name}", remote.home.url.path().trim_end_matches('/')));
+        remote.pool.place(url)
+    };
+    let (list, call) = (below(LIST_PATH)?, below(CALL_PATH)?);
+    let wire = Wire::new(service, TransportKind::Rest);
+    let tended = wire.clone();
+    wire.tend(async move { while tended.queue().next_batch().await.is_some() {} });
+    Ok(Link::new(wire.clone(), Rest { remote, wire, list, call, structured: Mutex::default() }))
+}
+
+impl Rest {
+    async fn answer(&self, request: &Outgoing<'_>, message: Message) -> Result<RawJson, Error> {
+        match request.method {
+            Method::Initialize | Method::Ping => {
+                self.list_tools().await?;
+                let name = self.remote.home.url.path().trim_end_matches('/').rsplit('/').next();
+                Ok(RawJson::from(json!({
+                    "protocolVersion": request.revision.as_str(),
+                    "capabilities": { "tools": {} },
+                    "serverInfo": { "name": name, "version": "" },
+                })))
+            }
+            Method::ListTools => self.list_tools().await,
+            Method::CallTool => self.call_tool(request.target.unwrap_or_default(), message).await,
+            method => Err(RpcError::method_not_found(method).into()),
+        }
+    }
+
+    async fn list_tools(&self) -> Result<RawJson, Error> {
+        let reply = self.fetch(http::Method::GET, &self.list, Bytes::new()).await?;
+        if !reply.success {
+            return Err(RpcError::internal(reply.message.unwrap_or_default()).into());
+        }
+        let tools = reply.tool_list.unwrap_or_default();
+        let structured = tools.iter().filter(|tool| tool.output_schema.is_some());
+        *self.structured.lock() = structured.map(|tool| tool.name.clone()).collect();
+        Ok(RawJson::object(|result| _ = result.value("tools", &tools)))
+    }
+
+    async fn call_tool(&self, name: &str, message: Message) -> Result<RawJson, Error> {
+        let Ok(Frame::Request(request)) = Frame::decode(message.into(), usize::MAX) else {
+            return Err(Error::new(ErrorKind::Usage, "the call's parameters repeat a key"));
+        };
+        let arguments = request.params.raw("arguments").unwrap_or_default();
+        let body = RawJson::object(|body| _ = body.text("name", name).raw("arguments", &arguments));
+        let reply = self.fetch(http::Method::POST, &self.call, body.to_string().into()).await?;
+        let result = match reply.result {
+            _ if !reply.success => CallToolResult::error(reply.message.unwrap_or_default()),
+            Some(json) => match json.decode::<Unstructured>() {
+                Ok(plain) if json.is_object() && !self.structured.lock().contains(name) => {
+                    CallToolResult::new(plain.content.unwrap_or(vec![Content::text(plain.text)]))
+                }
+                _ => CallToolResult::structured(json),
+            },
+            None => CallToolResult::default(),
+        };
+        RawJson::encode(&result).map_err(unusable)
+    }
+
+    async fn fetch(
+        &self,
+        method: http::Method,
+        place: &Place,
+        body: Bytes,
+    ) -> Result<RestReply, Error> {
+        let fill = |headers: &mut HeaderMap| _ = headers.insert(ACCEPT, JSON);
+        let response = self.remote.send(method, place, body, fill).await?;
+        let status = response.status();
+        let body = response.into_body().collect(self.wire.limits().message_size).await?;
+        let reply = serde_json::from_slice(&body).ok();
+        let reply = reply.filter(|_| !matches!(status.as_u16(), 401 | 403));
+        reply.ok_or_else(|| self.remote.refusal_with(status, &body))
+    }
+}
+
+fn unusable(cause: serde_json::Error) -> Error {
+    Error::caused_by(ErrorKind::Protocol, "the server's reply cannot be used", cause)
+}
+
+impl Carrier for Rest {
+    fn request<'a>(
+        &'a self,
+        _: RequestId,
+        request: &'a Outgoing<'a>,
+        message: Message,
+    ) -> BoxFuture<'a, Result<Option<RawObject>, Error>> {
+        Box::pin(async {
+            RawObject::split(self.answer(request, message).await?).map(Some).map_err(unusable)
+        })
+    }
+
+    fn notify<'a>(&'a self, method: &'a Method, _: Message) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(async move {
+            if matches!(method, Method::Initialized | Method::RootsChanged) {
+                return Ok(());
+            }
+            Err(Error::new(ErrorKind::Usage, "the REST binding carries no notifications"))
+        })
+    }
+}

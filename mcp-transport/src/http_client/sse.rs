@@ -1,0 +1,95 @@
+//! [HTTP+SSE]: one stream for all that the server sends, and a POST for each of the client's messages.
+//!
+//! [HTTP+SSE]: https://modelcontextprotocol.io/specification/2024-11-05/basic/transports#http-with-sse
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::header::ACCEPT;
+use http::{HeaderMap, StatusCode};
+use tandem_mcp_core::rpc::Message;
+use tandem_mcp_core::{Method, RawObject, RequestId};
+
+use super::events::{Bookmark, Events, is_event_stream};
+use super::pool::Place;
+use super::remote::{EVENT_STREAM, Remote, post_queued};
+use crate::client::{Carrier, Link, Outgoing, Wire};
+use crate::{Error, ErrorKind, Service, TransportKind};
+
+struct Sse {
+    remote: Remote,
+    wire: Arc<Wire>,
+    mailbox: Place,
+}
+
+pub(super) async fn link(remote: Remote, service: Arc<dyn Service>) -> Result<Link, Error> {
+    let fill = |headers: &mut HeaderMap| _ = headers.insert(ACCEPT, EVENT_STREAM);
+    let response = remote.send(http::Method::GET, &remote.home, Bytes::new(), fill).await?;
+    if !is_event_stream(&response) {
+        return Err(remote.refusal(response).await);
+    }
+    let mut events = Events::new(response.into_body(), service.limits());
+    let mailbox = loop {
+        let unannounced = "the event stream ended before its `endpoint` event";
+        let event = events.next_event().await?;
+        let event = event.ok_or_else(|| Error::new(ErrorKind::Protocol, unannounced))?;
+        if let (Some("endpoint"), Some(reference)) = (event.event.as_deref(), event.data) {
+            break remote.resolve(&remote.home, &reference)?;
+        }
+    };
+    let wire = Wire::new(service, TransportKind::Sse);
+    let sse = Arc::new(Sse { remote, wire: wire.clone(), mailbox });
+    wire.tend(sse.clone().tend(events));
+    Ok(Link::new(wire, sse))
+}
+
+impl Sse {
+    async fn tend(self: Arc<Self>, mut events: Events) {
+        const LAST_WORDS: Duration = Duration::from_secs(2);
+        let reading = async {
+            while let Some(frame) = events.next_frame(&mut Bookmark::default()).await? {
+                self.wire.receive(frame, None);
+            }
+            Ok(())
+        };
+        let stuck = async {
+            self.wire.stopping().await;
+            tokio::time::sleep(LAST_WORDS).await;
+        };
+        let read: Result<(), Error> = tokio::select! {
+            read = reading => read,
+            () = post_queued(&self.wire, |message| self.post(message)) => return,
+            () = stuck => return,
+        };
+        // The session ends with its stream, and the next request needs a new one.
+        self.wire.expire();
+        let ended = || Error::new(ErrorKind::Closed, "the server ended its event stream");
+        self.wire.end(read.err().unwrap_or_else(ended));
+    }
+
+    async fn post(&self, message: Message) -> Result<(), Error> {
+        let posting = self.remote.send(http::Method::POST, &self.mailbox, message.into(), |_| {});
+        let response = posting.await?;
+        if response.status() == StatusCode::NOT_FOUND {
+            return Err(self.wire.expire());
+        }
+        self.remote.accepted(response).await
+    }
+}
+
+impl Carrier for Arc<Sse> {
+    fn request<'a>(
+        &'a self,
+        _: RequestId,
+        _: &'a Outgoing<'a>,
+        message: Message,
+    ) -> BoxFuture<'a, Result<Option<RawObject>, Error>> {
+        Box::pin(async { self.post(message).await.map(|()| None) })
+    }
+
+    fn notify<'a>(&'a self, _: &'a Method, message: Message) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(self.post(message))
+    }
+}

@@ -1,0 +1,183 @@
+//! [Streamable HTTP], with and without sessions.
+//!
+//! [Streamable HTTP]: https://modelcontextprotocol.io/specification/2026-07-28/basic/transports/streamable-http
+
+mod reply;
+mod streams;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::header::ACCEPT;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use tandem_mcp_core::rpc::Message;
+use tandem_mcp_core::{Method, RawObject, RequestId, Revision, mirror};
+use tokio::time::timeout;
+
+use super::events::is_event_stream;
+use super::remote::{Remote, post_queued};
+use crate::client::{Carrier, Link, Outgoing, Wire};
+use crate::header_names::{METHOD, NAME, PROTOCOL_VERSION, SESSION_ID};
+use crate::{Error, Service, Signal, TransportKind};
+
+const JSON_OR_EVENTS: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
+
+/// How long each step of closing may take, and how long a first call waits for the GET stream.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+struct Streamable {
+    remote: Remote,
+    wire: Arc<Wire>,
+    session_id: OnceLock<HeaderValue>,
+    channel_wanted: Signal,
+    channel_tried: Signal,
+}
+
+pub(super) fn link(remote: Remote, service: Arc<dyn Service>) -> Link {
+    let wire = Wire::new(service, TransportKind::Http);
+    let http = Arc::new(Streamable {
+        remote,
+        wire: wire.clone(),
+        session_id: OnceLock::new(),
+        channel_wanted: Signal::default(),
+        channel_tried: Signal::default(),
+    });
+    wire.tend(http.clone().tend());
+    Link::new(wire, http)
+}
+
+impl Streamable {
+    async fn tend(self: Arc<Self>) {
+        let listening = async {
+            self.channel_wanted.raised().await;
+            self.listen().await;
+            std::future::pending().await
+        };
+        let closing = async {
+            tokio::select! { () = self.wire.stopping() => {}, () = listening => {} }
+            tokio::time::sleep(PATIENCE).await;
+        };
+        tokio::select! {
+            () = post_queued(&self.wire, |message| self.post(None, message)) => {}
+            () = closing => {}
+        }
+        let expired = self.wire.ended().await.is_session_expired();
+        if self.session_id.get().is_some() && !expired {
+            let home = &self.remote.home;
+            let identify = |headers: &mut _| self.identify(headers, self.wire.revision());
+            let delete = self.remote.send(http::Method::DELETE, home, Bytes::new(), identify);
+            _ = timeout(PATIENCE, delete).await;
+        }
+    }
+
+    async fn exchange(
+        &self,
+        id: RequestId,
+        request: &Outgoing<'_>,
+        message: Message,
+    ) -> Result<Option<RawObject>, Error> {
+        let opens = *request.method == Method::Initialize;
+        let fill = |headers: &mut HeaderMap| {
+            headers.insert(ACCEPT, JSON_OR_EVENTS);
+            self.identify(headers, (!opens).then_some(request.revision));
+            if !request.revision.has_handshake() {
+                mirror_request(request, headers);
+            }
+        };
+        let home = &self.remote.home;
+        let response = self.remote.send(http::Method::POST, home, message.into(), fill).await?;
+        if opens
+            && response.status().is_success()
+            && let Some(session_id) = response.headers().get(SESSION_ID)
+        {
+            // A copy, since the header shares the connection's whole buffer.
+            let copy = HeaderValue::from_bytes(session_id.as_bytes());
+            _ = self.session_id.set(copy.expect("it was a header before"));
+        }
+        if is_event_stream(&response) {
+            return Box::pin(self.follow(&id, request, response.into_body())).await.map(Some);
+        }
+        let status = response.status();
+        let body = response.into_body().collect(self.wire.limits().message_size).await?;
+        self.read_reply(&id, request, status, body).map(Some)
+    }
+
+    /// Posts a notification, an answer or a cancellation.
+    async fn post(&self, method: Option<&Method>, message: Message) -> Result<(), Error> {
+        let revision = self.wire.revision();
+        let fill = |headers: &mut HeaderMap| {
+            headers.insert(ACCEPT, JSON_OR_EVENTS);
+            self.identify(headers, revision);
+            if let Some(method) = method.filter(|_| revision.is_some_and(|r| !r.has_handshake())) {
+                headers.insert(METHOD, mirrored(method.as_str()));
+            }
+        };
+        let home = &self.remote.home;
+        let response = self.remote.send(http::Method::POST, home, message.into(), fill).await?;
+        if self.means_expiry(response.status()) {
+            return Err(self.wire.expire());
+        }
+        self.remote.accepted(response).await
+    }
+
+    fn identify(&self, headers: &mut HeaderMap, revision: Option<Revision>) {
+        if let Some(revision) = revision {
+            headers.insert(PROTOCOL_VERSION, HeaderValue::from_static(revision.as_str()));
+        }
+        if let Some(session_id) = self.session_id.get() {
+            headers.insert(SESSION_ID, session_id.clone());
+        }
+    }
+
+    /// See [sessions](https://modelcontextprotocol.io/specification/2025-11-25/basic/transports#session-management).
+    fn means_expiry(&self, status: StatusCode) -> bool {
+        status == StatusCode::NOT_FOUND && self.session_id.get().is_some()
+    }
+}
+
+fn mirror_request(request: &Outgoing<'_>, headers: &mut HeaderMap) {
+    headers.insert(METHOD, mirrored(request.method.as_str()));
+    if let Some(target) = request.target {
+        headers.insert(NAME, mirrored(target));
+    }
+    for (name, value) in request.mirrored {
+        if let Ok(name) = HeaderName::try_from(name) {
+            _ = headers.try_insert(name, mirrored(value));
+        }
+    }
+}
+
+fn mirrored(text: &str) -> HeaderValue {
+    HeaderValue::from_str(&mirror::encode(text)).expect("the encoding is printable ASCII")
+}
+
+impl Carrier for Arc<Streamable> {
+    fn request<'a>(
+        &'a self,
+        id: RequestId,
+        request: &'a Outgoing<'a>,
+        message: Message,
+    ) -> BoxFuture<'a, Result<Option<RawObject>, Error>> {
+        Box::pin(self.exchange(id, request, message))
+    }
+
+    fn notify<'a>(
+        &'a self,
+        method: &'a Method,
+        message: Message,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(self.post(Some(method), message))
+    }
+
+    fn open_channel(&self) -> BoxFuture<'_, ()> {
+        self.channel_wanted.raise();
+        // Some servers send the stream's headers only with its first event.
+        Box::pin(async { _ = timeout(PATIENCE, self.channel_tried.raised()).await })
+    }
+
+    fn may_change_identity(&self) -> bool {
+        self.remote.authorizer.is_some()
+    }
+}

@@ -1,0 +1,147 @@
+//! A request's event stream and a session's GET stream, both [resumed] when they break.
+//!
+//! [resumed]: https://modelcontextprotocol.io/specification/2025-11-25/basic/transports#resumability-and-redelivery
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::ACCEPT;
+use http::{HeaderMap, StatusCode};
+use tandem_mcp_core::{RawObject, RequestId};
+use tokio::time::{Instant, sleep};
+
+use super::Streamable;
+use crate::client::{Backoff, Outgoing};
+use crate::header_names::LAST_EVENT_ID;
+use crate::http_client::events::{Bookmark, Events, is_event_stream};
+use crate::http_client::pool::Body;
+use crate::http_client::remote::EVENT_STREAM;
+use crate::{Error, ErrorKind};
+
+impl Streamable {
+    /// Reads a request's stream up to its reply.
+    pub(super) async fn follow(
+        &self,
+        id: &RequestId,
+        request: &Outgoing<'_>,
+        body: Body,
+    ) -> Result<RawObject, Error> {
+        let (mut events, mut bookmark) =
+            (Events::new(body, self.wire.limits()), Bookmark::default());
+        loop {
+            let cause = match events.next_frame(&mut bookmark).await {
+                Ok(Some(frame)) => {
+                    let Some(outcome) = self.take(id, request, frame) else { continue };
+                    events.finish();
+                    return outcome;
+                }
+                Ok(None) => Error::new(ErrorKind::Closed, "the stream ended before the reply"),
+                Err(cause) => cause,
+            };
+            if !cause.is_closed() || !request.revision.has_handshake() || bookmark.last_id.is_none()
+            {
+                return Err(cause);
+            }
+            events = self.resume(&bookmark).await.map_err(|cause| {
+                if self.means_expiry(cause.http_status().unwrap_or_default()) {
+                    self.wire.expire();
+                }
+                let problem =
+                    "the call's stream broke and cannot be resumed; the call may have run";
+                Error::caused_by(ErrorKind::Closed, problem, cause)
+            })?;
+        }
+    }
+
+    async fn resume(&self, bookmark: &Bookmark) -> Result<Events, Error> {
+        const ATTEMPTS: usize = 4;
+        let (mut backoff, mut attempts) = (Backoff::default(), 0);
+        loop {
+            sleep(pause(bookmark, &mut backoff, attempts > 0)).await;
+            attempts += 1;
+            match self.get(bookmark).await {
+                Err(error) if may_pass(&error) && attempts < ATTEMPTS => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Keeps the GET stream open for as long as the server offers it.
+    pub(super) async fn listen(&self) {
+        const HEALTHY: Duration = Duration::from_secs(1);
+        let (mut bookmark, mut backoff) = (Bookmark::default(), Backoff::default());
+        let mut has_opened = false;
+        loop {
+            let (opened, since) = (self.get(&bookmark).await, Instant::now());
+            self.channel_tried.raise();
+            let failed = opened.is_err();
+            match opened {
+                Ok(mut events) => {
+                    has_opened = true;
+                    if self.read_channel(&mut events, &mut bookmark).await.is_err() {
+                        // Resuming would only bring the unreadable event again.
+                        bookmark.last_id = None;
+                    }
+                    if since.elapsed() > HEALTHY {
+                        backoff = Backoff::default();
+                    }
+                }
+                Err(error) if may_pass(&error) => {}
+                // Without a GET route a server says 404 too.
+                Err(error)
+                    if has_opened && self.means_expiry(error.http_status().unwrap_or_default()) =>
+                {
+                    return drop(self.wire.expire());
+                }
+                Err(_) if bookmark.last_id.take().is_some() => {}
+                Err(error) => return tracing::debug!(%error, "the server offers no GET stream"),
+            }
+            sleep(pause(&bookmark, &mut backoff, failed)).await;
+        }
+    }
+
+    async fn read_channel(&self, events: &mut Events, at: &mut Bookmark) -> Result<(), Error> {
+        loop {
+            match events.next_frame(at).await {
+                Ok(Some(frame)) => self.wire.receive(frame, None),
+                Err(error) if !error.is_closed() => {
+                    tracing::warn!(%error, "a message on the session's stream was lost");
+                    return Err(error);
+                }
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    async fn get(&self, bookmark: &Bookmark) -> Result<Events, Error> {
+        let fill = |headers: &mut HeaderMap| {
+            headers.insert(ACCEPT, EVENT_STREAM);
+            self.identify(headers, self.wire.revision());
+            headers.extend(bookmark.last_id.clone().map(|id| (LAST_EVENT_ID, id)));
+        };
+        let home = &self.remote.home;
+        let response = self.remote.send(http::Method::GET, home, Bytes::new(), fill).await?;
+        if !is_event_stream(&response) {
+            return Err(self.remote.refusal(response).await);
+        }
+        Ok(Events::new(response.into_body(), self.wire.limits()))
+    }
+}
+
+/// The server's `retry` if it gave one, but never so short that the client spins.
+fn pause(bookmark: &Bookmark, backoff: &mut Backoff, failed: bool) -> Duration {
+    const SHORTEST: Duration = Duration::from_millis(20);
+    match bookmark.retry {
+        Some(retry) if !failed => retry.max(SHORTEST),
+        retry => backoff.pause().max(retry.unwrap_or_default()),
+    }
+}
+
+/// Whether a failure to open a stream may go away by itself.
+fn may_pass(error: &Error) -> bool {
+    match error.http_status() {
+        Some(StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS) => true,
+        Some(status) => status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED,
+        None => matches!(error.kind(), ErrorKind::Transport | ErrorKind::Closed),
+    }
+}

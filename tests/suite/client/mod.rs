@@ -1,0 +1,3 @@
+//! The client, against our own server and against scripted peers.
+
+mod ways;
