@@ -12,7 +12,7 @@ use crate::schema::{Derived, Purpose, encode};
 
 fn decoder<T: JsonSchema>() -> Decoder {
     let derived = Derived::new(Purpose::Input, &SchemaGenerator::subschema_for::<T>);
-    Decoder::new(encode(&derived.root, &[]), derived.checks).unwrap()
+    Decoder::new(encode(derived.root, &[]), derived.checks).unwrap()
 }
 
 fn decode<T: JsonSchema + DeserializeOwned>(json: Value) -> Result<T, String> {

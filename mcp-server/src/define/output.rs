@@ -85,7 +85,7 @@ impl<T: Serialize + JsonSchema + Send + 'static> IntoResult<CallToolResult> for 
         let Derived { root, .. } =
             Derived::new(Purpose::Output, &SchemaGenerator::subschema_for::<T>);
         // The schema of `serde_json::Value` says nothing.
-        (!root.is_empty()).then(|| encode(&root, &[]))
+        (!root.is_empty()).then(|| encode(root, &[]))
     }
 }
 

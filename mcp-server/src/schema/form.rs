@@ -69,8 +69,8 @@ impl Form {
         for (name, field) in shown["properties"].as_object_mut().into_iter().flatten() {
             *field = flatten(name, field)?.into();
         }
-        let decoder = Arc::new(Decoder::new(encode(&root, order), checks)?);
-        Ok(Self { shown: encode(&shown, order), decoder })
+        let decoder = Arc::new(Decoder::new(encode(root, order), checks)?);
+        Ok(Self { shown: encode(shown, order), decoder })
     }
 }
 

@@ -76,7 +76,7 @@ pub(crate) fn properties_in_order<'s>(
 }
 
 /// Writes an object's schema with its properties in `order`, which a `JsonObject` cannot keep.
-pub(crate) fn encode(object: &JsonObject, order: &[&str]) -> RawJson {
+pub(crate) fn encode(mut object: JsonObject, order: &[&str]) -> RawJson {
     #[derive(Serialize)]
     #[serde(untagged)]
     enum Part<'s> {
@@ -91,8 +91,11 @@ pub(crate) fn encode(object: &JsonObject, order: &[&str]) -> RawJson {
         to.collect_map(pairs.iter().map(|(key, value)| (key, value)))
     }
 
+    // The same text whether or not some crate turns on serde_json's `preserve_order`.
+    object.sort_keys();
+    object.values_mut().for_each(Value::sort_all_objects);
     let parts = object.iter().map(|(keyword, value)| match keyword.as_str() {
-        "properties" => (keyword, Part::Properties(properties_in_order(object, order))),
+        "properties" => (keyword, Part::Properties(properties_in_order(&object, order))),
         _ => (keyword, Part::Plain(value)),
     });
     let mut parts: Vec<_> = parts.collect();

@@ -52,8 +52,6 @@ impl Derived {
         if !definitions.is_empty() {
             root["$defs"] = definitions.into();
         }
-        // The same text whether or not some crate turns on serde_json's `preserve_order`.
-        root.sort_all_objects();
         Self { root: simplify::into_object(root), checks: rewriter.checks }
     }
 

@@ -81,7 +81,7 @@ impl Signature {
                     derived.root.insert("additionalProperties".into(), false.into());
                     derived.checks = derived.checks.max(Checks::Limits);
                 }
-                (encode(&derived.root, &layout.names()), derived.checks)
+                (encode(derived.root, &layout.names()), derived.checks)
             }
         };
         Ok(Self { layout, decoder: Decoder::new(schema, checks)? })
