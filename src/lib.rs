@@ -8,11 +8,10 @@ pub use futures_util::stream;
 pub use serde_json::{self, json};
 #[cfg(feature = "client")]
 pub use tandem_mcp_client::{
-    Answer, AnswerError, Call, CallEvent, CallInfo, CallStream, Client, ClientBuilder, Extension,
-    Inherit, Interim, List, ListChange, ListStream, Program, Question, Subscription, Target,
+    self as client, CallEvent, Client, ClientBuilder, ListChange, Program, Question, Target,
 };
 #[cfg(feature = "http-client")]
-pub use tandem_mcp_client::{Authorizer, Challenge, Endpoint, HttpClient, HttpTransport};
+pub use tandem_mcp_client::{Endpoint, HttpTransport};
 pub use tandem_mcp_core::rpc::Notification;
 pub use tandem_mcp_core::{
     JsonObject, Method, RawJson, RawObject, Reply, RequestId, Revision, RpcError, protocol,
