@@ -5,13 +5,13 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use tandem_mcp::client::{ClientBuilder, Question};
 use tandem_mcp::prelude::*;
 use tandem_mcp::protocol::{
     CompleteRequest, CompletionContext, Icon, Implementation, PartialArgument, Reference,
     SampleRequest, StopReason, ToolUse,
 };
 use tandem_mcp::serde_json::{Map, Value};
-use tandem_mcp::{ClientBuilder, Question};
 
 const WATCHED: &str = "test://watched-resource";
 const ENDLESS: &str = "wait_for_cancellation";
@@ -34,7 +34,8 @@ async fn main() -> Result<()> {
     call_tools(&client).await?;
     list_changes.next().await.context("no list changed")??;
     updates.next().await.context("no resource was updated")??;
-    drop((list_changes, updates));
+    // The other subscription stays open, for the server to end.
+    drop(updates);
 
     read_resources(&client).await?;
     get_prompts(&client).await?;

@@ -4,9 +4,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
+use tandem_mcp::client::{CallStream, Target};
 use tandem_mcp::prelude::*;
 use tandem_mcp::serde_json::{self, Value};
-use tandem_mcp::{CallStream, Target};
 
 #[derive(Deserialize)]
 struct Plan {
