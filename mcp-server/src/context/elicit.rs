@@ -73,7 +73,7 @@ impl UrlVisit {
         match self.notices {
             Some(_) => RpcError::url_elicitation_required(&[self.request()]).into(),
             None => HandlerError::message(format!(
-                "{} Visit {}, then try again",
+                "{}\nVisit {}, then try again",
                 self.message, self.url
             )),
         }
