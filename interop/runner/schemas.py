@@ -33,7 +33,9 @@ def converse(revision: str, spec: Path) -> list[Row]:
     results = install.empty_folder(f"schemas-{revision}")
     recordings = [results / "client.jsonl", results / "server.jsonl"]
     server = install.example("conformance_server")
-    tapped: Command = ["sh", "-c", 'tee "$1" | "$0" stdio | tee "$2"', server, *recordings]
+    # The trap keeps the server's last words, which the client no longer reads.
+    tap = 'trap "" PIPE; tee "$1" | "$0" stdio | tee "$2"'
+    tapped: Command = ["sh", "-c", tap, server, *recordings]
     output_of([install.example("conversation"), revision, *tapped])
 
     validate = install.INTEROP / "schemas/validate.py"

@@ -18,7 +18,9 @@ from jsonschema.validators import validator_for
 Json = dict[str, Any]
 
 # Tasks are an experimental part of 2025-11-25, and an extension since.
-NOT_SPOKEN = ("tasks/", "notifications/tasks/")
+TASKS = ("tasks/", "notifications/tasks/")
+# A client may report progress on a server's question, but ours has no call for that.
+NEVER_SENT = {"Client": (*TASKS, "notifications/progress"), "Server": TASKS}
 
 
 class Schema:
@@ -77,7 +79,7 @@ def side_faults(
             yield from schema.faults(name, message["result"])
 
     for method in sorted(methods.keys() - {message.get("method") for message in sent}):
-        if not method.startswith(NOT_SPOKEN):
+        if not method.startswith(NEVER_SENT[side]):
             yield f"the conversation never sent {method}"
 
 

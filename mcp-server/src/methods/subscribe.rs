@@ -6,7 +6,7 @@ use serde_json::json;
 use tandem_mcp_core::protocol::{ListenRequest, SubscriptionFilter, meta_key};
 use tandem_mcp_core::rpc::Message;
 use tandem_mcp_core::{Method, Reply, RpcError};
-use tandem_mcp_transport::{Sender, Session};
+use tandem_mcp_transport::{Sender, Session, TransportKind};
 
 use super::invoke::locate;
 use super::{decode_params, text_param};
@@ -66,7 +66,16 @@ pub(super) async fn listen(call: &Call) -> Outcome {
 
     tokio::select! {
         () = outbox.cancelled() => {}
-        () = call.shared.sender.closing.raised() => {}
+        () = call.shared.sender.closing.raised() => {
+            // Where there is no stream to close, the end has to be said.
+            // https://modelcontextprotocol.io/specification/2026-07-28/basic/patterns/cancellation
+            drop(subscription);
+            if call.transport().kind() != TransportKind::Http {
+                _ = outbox.push(Message::notification(&Method::Cancelled, |params| {
+                    params.value("requestId", id).value("_meta", &meta);
+                }));
+            }
+        }
     }
     Reply::object(&json!({ "_meta": meta }))
 }

@@ -58,9 +58,9 @@ fn link() -> Content {
 async fn titled_choice(ctx: AsyncContext) -> HandlerResult<bool> {
     #[derive(Deserialize, JsonSchema)]
     enum Size {
-        /// Small
+        #[schemars(title = "Small")]
         S,
-        /// Large
+        #[schemars(title = "Large")]
         L,
     }
 
