@@ -33,9 +33,11 @@ def converse(revision: str, spec: Path) -> list[Row]:
     results = install.empty_folder(f"schemas-{revision}")
     recordings = [results / "client.jsonl", results / "server.jsonl"]
     server = install.example("conformance_server")
-    # The trap keeps the server's last words, which the client no longer reads.
-    tap = 'trap "" PIPE; tee "$1" | "$0" stdio | tee "$2"'
-    tapped: Command = ["sh", "-c", tap, server, *recordings]
+    # Once the client is done, the server gets what our client would never send. The trap keeps
+    # its replies, which the client no longer reads.
+    tap = 'trap "" PIPE; { tee "$1"; cat "$3"; } | "$0" stdio | tee "$2"'
+    odd_input = install.INTEROP / "schemas/odd-input.txt"
+    tapped: Command = ["sh", "-c", tap, server, *recordings, odd_input]
     output_of([install.example("conversation"), revision, *tapped])
 
     validate = install.INTEROP / "schemas/validate.py"

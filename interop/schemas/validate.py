@@ -30,6 +30,9 @@ class Schema:
         self.types: Json = self.root[self.section]
         for name in ["JSONValue", "ElicitResult"]:
             allow_fractions(self.types.get(name))
+        # Before 2025-11-25 the schemas have no way to refuse a message whose id cannot be read.
+        if "JSONRPCError" in self.types:
+            self.types["JSONRPCError"]["required"].remove("id")
 
     def methods(self, side: str) -> dict[str, str]:
         """The name of the type of each request and notification that a side may send."""
@@ -67,20 +70,26 @@ def side_faults(
     methods, other_methods = schema.methods(side), schema.methods(other_side)
     asked = {each["id"]: each["method"] for each in received if {"id", "method"} <= each.keys()}
     for message in sent:
-        yield from schema.faults("JSONRPCMessage", message)
         if method := message.get("method"):
             if method in methods:
                 yield from schema.faults(methods[method], message)
             else:
                 yield f"sent {method}, which this revision does not have"
         elif "result" in message:
-            request_type = other_methods.get(asked[message["id"]], "")
+            # The one request that is not in the recording is the ping in `odd-input.txt`.
+            request_type = other_methods.get(asked.get(message["id"], "ping"), "")
             name = schema.result_type(request_type, message["result"])
             yield from schema.faults(name, message["result"])
 
+    if side == "Server" and not any(each.get("error", {}).get("code") == -32700 for each in sent):
+        yield "the conversation has no reply to undecodable input"
     for method in sorted(methods.keys() - {message.get("method") for message in sent}):
         if not method.startswith(NEVER_SENT[side]):
             yield f"the conversation never sent {method}"
+
+
+def unbatched(lines: list[Any]) -> list[Json]:
+    return [message for line in lines for message in (line if isinstance(line, list) else [line])]
 
 
 def main(schema_path: Path, *recordings: Path) -> None:
@@ -90,7 +99,8 @@ def main(schema_path: Path, *recordings: Path) -> None:
         ("Client", client, "Server", server),
         ("Server", server, "Client", client),
     ]:
-        faults = list(side_faults(schema, side, sent, other_side, received))
+        faults = [fault for line in sent for fault in schema.faults("JSONRPCMessage", line)]
+        faults += side_faults(schema, side, unbatched(sent), other_side, unbatched(received))
         print(json.dumps({"detail": f"{side.lower()} ({len(sent)} messages)", "faults": faults}))
 
 

@@ -3,3 +3,4 @@
 mod client;
 mod handlers;
 mod teardown;
+mod visit;
