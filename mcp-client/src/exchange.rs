@@ -13,6 +13,7 @@ use tracing::{Instrument, Span};
 use crate::Client;
 use crate::live::Live;
 use crate::request::Request;
+use crate::rounds::result_type;
 use crate::timer::Timer;
 use crate::watch::{Sink, Watch};
 
@@ -60,7 +61,7 @@ impl Client {
         let check = check.map(|tool| tool.output_check()).transpose()?.flatten();
 
         let mut result = self.exchange(watch, &RawJson::EMPTY_OBJECT).await?;
-        if result.text(round_key::RESULT_TYPE).is_some_and(|kind| kind != round_key::COMPLETE) {
+        if result_type(&result)? != round_key::COMPLETE {
             result = Box::pin(self.go_on(watch, result)).await?;
         } else if let Some(slot) = slot {
             hub.cache.store(slot, &result, &self.live());

@@ -33,5 +33,5 @@ pub use tandem_mcp_transport::child::{Inherit, Program};
 pub use tandem_mcp_transport::client::Target;
 #[cfg(feature = "http")]
 pub use tandem_mcp_transport::http_client::{
-    Authorizer, Challenge, Endpoint, HttpClient, HttpTransport,
+    Authorizer, Challenge, Endpoint, HttpClient, HttpTransport, http, rustls,
 };

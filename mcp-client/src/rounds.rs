@@ -2,6 +2,7 @@
 //!
 //! [rounds]: https://modelcontextprotocol.io/specification/2026-07-28/basic/patterns/mrtr
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,8 +27,7 @@ impl Client {
     ) -> Result<RawObject, Error> {
         let (settings, mut rounds) = (&watch.hub.settings, 0);
         loop {
-            let kind = result.text(round_key::RESULT_TYPE);
-            match kind.as_deref().unwrap_or(round_key::COMPLETE) {
+            match &*result_type(&result)? {
                 round_key::COMPLETE => return Ok(result),
                 round_key::INPUT_REQUIRED => rounds += 1,
                 kind => return self.hand_to_extension(watch, kind, result.clone()).await,
@@ -98,6 +98,15 @@ impl Client {
         let _following = watch.activity.busy();
         watch.hub.while_open(owner.follow(Interim { client: self, watch, result })).await
     }
+}
+
+/// A result that names no type is final.
+pub(crate) fn result_type(result: &RawObject) -> Result<Cow<'_, str>, Error> {
+    if result.get(round_key::RESULT_TYPE).is_none() {
+        return Ok(round_key::COMPLETE.into());
+    }
+    let no_string = || Error::new(ErrorKind::Protocol, "the server's resultType is no string");
+    result.text(round_key::RESULT_TYPE).ok_or_else(no_string)
 }
 
 /// A round that the server waits for. Dropped, it dismisses the questions to the user, since no

@@ -13,3 +13,4 @@ mod streamable;
 pub use authorizer::{Authorizer, Challenge};
 pub use connector::HttpClient;
 pub use endpoint::{Endpoint, HttpTransport};
+pub use {http, rustls};

@@ -1,0 +1,155 @@
+//! Paging, cache hints and output schemas.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tandem_mcp::{Client, ErrorKind};
+
+use super::peers::*;
+
+fn page(names: &[&str], next: Option<&str>) -> Value {
+    json!({"tools": names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(), "nextCursor": next})
+}
+
+#[tokio::test]
+async fn paging_stops_at_a_repeat_and_gives_no_duplicates() {
+    let (client, mut pipe) = Pipe::connect(builder(), OLD).await;
+    for last in ["again", ""] {
+        let list = spawn(client.list_tools());
+        assert_eq!(
+            pipe.answer("tools/list", page(&["a", "b"], Some(last))).await["params"],
+            json!({})
+        );
+        let second = pipe.answer("tools/list", page(&["b", "c"], Some(last))).await;
+        assert_eq!(second["params"]["cursor"], last);
+        let names: Vec<_> =
+            list.await.unwrap().unwrap().into_iter().map(|tool| tool.name).collect();
+        assert_eq!(names, ["a", "b", "c"]);
+    }
+
+    let list = spawn(client.list_tools());
+    pipe.answer("tools/list", page(&["a"], Some(""))).await;
+    let second = pipe.next().await;
+    pipe.send(error(&second, -32602, Value::Null)).await;
+    assert_eq!(list.await.unwrap().unwrap().len(), 1);
+    pipe.assert_quiet(client).await;
+}
+
+#[tokio::test]
+async fn an_endless_list_meets_the_cap() {
+    let (client, mut pipe) = Pipe::connect(builder(), OLD).await;
+    let list = spawn(client.list_tools());
+    for number in 0..=10_000 {
+        pipe.answer("tools/list", page(&[], Some(&number.to_string()))).await;
+    }
+    assert!(list.await.unwrap().unwrap_err().to_string().contains("10000 pages"));
+}
+
+#[tokio::test]
+async fn a_stream_fetches_only_the_pages_that_are_read() {
+    let (client, mut pipe) = Pipe::connect(builder(), NEW).await;
+    let mut tools = client.list_tools().stream();
+    let (first, _) = tokio::join!(tools.next(), pipe.answer("tools/list", page(&["a"], Some("2"))));
+    assert_eq!(first.unwrap().unwrap().name, "a");
+    pipe.assert_quiet(client).await;
+}
+
+/// Whether the read reached the server, which answers with `hint`.
+async fn is_fetched<T: Send>(
+    read: impl IntoFuture<Output = Result<T, tandem_mcp::Error>>,
+    pipe: &mut Pipe,
+    hint: Value,
+) -> bool {
+    let mut read = std::pin::pin!(read.into_future());
+    let request =
+        tokio::select! { _ = &mut read => return false, request = pipe.next() => request };
+    pipe.send(result(&request, hint)).await;
+    read.await.is_ok()
+}
+
+#[tokio::test(start_paused = true)]
+async fn cache_hints_are_honoured() {
+    let (client, mut pipe) = Pipe::connect(builder(), NEW).await;
+    let (read, hint) = (|uri| client.read_resource(uri), || json!({"ttlMs": 10_000}));
+    assert!(is_fetched(read("a:1"), &mut pipe, hint()).await);
+    assert!(!is_fetched(read("a:1"), &mut pipe, hint()).await);
+    assert!(is_fetched(read("a:2"), &mut pipe, hint()).await);
+    assert!(is_fetched(read("a:1").meta("user", "other"), &mut pipe, hint()).await);
+    assert!(is_fetched(read("a:1").fresh(), &mut pipe, hint()).await);
+    tokio::time::advance(Duration::from_secs(10)).await;
+    for no_hint in [json!({}), json!({"ttlMs": -1}), json!({"ttlMs": 0}), json!({})] {
+        assert!(is_fetched(read("a:1"), &mut pipe, no_hint).await);
+    }
+}
+
+#[tokio::test]
+async fn a_change_outdates_cached_and_overtaken_results() {
+    let (client, mut pipe) = Pipe::connect(builder(), NEW).await;
+    let hint = || json!({"ttlMs": 60_000});
+    let list = spawn(client.list_tools());
+    let request = pipe.next().await;
+    pipe.send(notice("tools/list_changed", json!({}))).await;
+    pipe.send(result(&request, hint())).await;
+    list.await.unwrap().unwrap();
+    assert!(is_fetched(client.list_tools(), &mut pipe, hint()).await);
+    assert!(!is_fetched(client.list_tools(), &mut pipe, hint()).await);
+
+    pipe.send(notice("tools/list_changed", json!({}))).await;
+    assert!(is_fetched(client.ping(), &mut pipe, json!({})).await);
+    assert!(is_fetched(client.list_tools(), &mut pipe, hint()).await);
+}
+
+#[tokio::test]
+async fn a_result_that_took_rounds_is_not_cached() {
+    let (client, mut pipe) = Pipe::connect(builder(), NEW).await;
+    let read = spawn(client.read_resource("a:1"));
+    pipe.answer("resources/read", json!({"resultType": "input_required", "requestState": "s"}))
+        .await;
+    pipe.answer("resources/read", json!({"ttlMs": 60_000})).await;
+    read.await.unwrap().unwrap();
+    assert!(is_fetched(client.read_resource("a:1"), &mut pipe, json!({})).await);
+}
+
+fn listing(schema: Value) -> Value {
+    json!({"tools": [{"name": "t", "outputSchema": schema}]})
+}
+
+async fn list(client: &Client, pipe: &mut Pipe, schema: Value) {
+    assert!(is_fetched(client.list_tools(), pipe, listing(schema)).await);
+}
+
+#[tokio::test]
+async fn structured_output_is_checked_against_the_current_schema() {
+    let (client, mut pipe) = Pipe::connect(builder(), NEW).await;
+    let of = |kind| json!({"type": "object", "properties": {"n": {"type": kind}}});
+    let output = |n: Value| json!({"structuredContent": {"n": n}});
+    list(&client, &mut pipe, of("integer")).await;
+    assert!(is_fetched(client.call_tool("t", ()), &mut pipe, output(json!(1))).await);
+    assert!(is_fetched(client.call_tool("t", ()), &mut pipe, json!({"isError": true})).await);
+
+    for (outcome, flaw) in [(output(json!("one")), "/n"), (text("1"), "no structured content")] {
+        let call = spawn(client.call_tool("t", ()));
+        pipe.answer("tools/call", outcome).await;
+        pipe.answer("tools/list", listing(of("integer"))).await;
+        let error = call.await.unwrap().unwrap_err();
+        assert!(error.kind() == ErrorKind::UnexpectedResult && error.to_string().contains(flaw));
+    }
+
+    let call = spawn(client.call_tool("t", ()));
+    pipe.answer("tools/call", output(json!("one"))).await;
+    pipe.answer("tools/list", listing(of("string"))).await;
+    call.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_remote_reference_is_never_fetched() {
+    let web = Web::start().await;
+    let (client, mut pipe) = Pipe::connect(builder(), NEW).await;
+    list(&client, &mut pipe, json!({"$ref": web.url})).await;
+    assert!(client.call_tool("t", ()).await.unwrap_err().to_string().contains("was not called"));
+
+    let (client, mut pipe) = Pipe::connect(builder().check_output(false), NEW).await;
+    list(&client, &mut pipe, json!({"$ref": web.url})).await;
+    assert!(is_fetched(client.call_tool("t", ()), &mut pipe, text("")).await);
+    assert!(web.is_quiet());
+}

@@ -1,0 +1,227 @@
+//! A server's questions, as its own requests and as rounds.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tandem_mcp::client::AnswerError;
+use tandem_mcp::protocol::{ClientCapabilities, ElicitResult, Root, SampleResult};
+use tandem_mcp::{ClientBuilder, ErrorKind, Revision, RpcError};
+use tokio::sync::mpsc;
+
+use super::peers::*;
+
+fn form() -> Value {
+    let fields = json!({"name": {"type": "string", "default": "Ada"}, "age": {"default": 36}});
+    let schema = json!({"type": "object", "properties": fields});
+    json!({"method": "elicitation/create", "params": {"message": "Who?", "requestedSchema": schema}})
+}
+
+fn sample(extra: Value) -> Value {
+    let mut question = json!({"method": "sampling/createMessage", "params": extra});
+    (question["params"]["messages"], question["params"]["maxTokens"]) = (json!([]), json!(9));
+    question
+}
+
+fn own_request(mut question: Value) -> Value {
+    (question["jsonrpc"], question["id"]) = (json!("2.0"), json!("q"));
+    question
+}
+
+fn round(questions: Value) -> Value {
+    json!({"resultType": "input_required", "inputRequests": questions, "requestState": "st\u{e9}"})
+}
+
+/// The answer, or else the error's text.
+async fn ask(builder: ClientBuilder, revision: Revision, question: Value) -> Result<Value, String> {
+    let (client, mut pipe) = Pipe::connect(builder, revision).await;
+    if revision.has_handshake() {
+        pipe.send(own_request(question)).await;
+        let reply = pipe.next().await;
+        return reply.get("result").cloned().ok_or(reply["error"].to_string());
+    }
+    let call = spawn(client.call_tool("t", ()));
+    pipe.answer(
+        "tools/call",
+        json!({"resultType": "input_required", "inputRequests": {"k": question}}),
+    )
+    .await;
+    tokio::select! {
+        retry = pipe.next() => Ok(retry["params"]["inputResponses"]["k"].clone()),
+        outcome = call => Err(outcome.unwrap().unwrap_err().to_string()),
+    }
+}
+
+#[tokio::test]
+async fn the_same_handlers_serve_both_eras() {
+    let all = builder()
+        .on_elicit(|_| ElicitResult::accept(json!({"age": 7})))
+        .on_elicit_url(|question| async move {
+            assert_eq!(question.url.as_deref(), Some("https://example.com/pay"));
+            ElicitResult::accept(json!({"card": 1}))
+        })
+        .on_sample_with_tools(|question| async move {
+            Ok(SampleResult::answer("m", question.tools.as_ref().ok_or("none")?[0].name.clone()))
+        })
+        .on_roots(|_| async { vec![Root::new("file:///a")] });
+    let visit = json!({"mode": "url", "message": "Pay", "url": "https://example.com/pay"});
+    for revision in [NEW, OLD] {
+        let ask = async |question| ask(all.clone(), revision, question).await.unwrap();
+        assert_eq!(
+            ask(form()).await,
+            json!({"action": "accept", "content": {"name": "Ada", "age": 7}})
+        );
+        let visit = json!({"method": "elicitation/create", "params": visit});
+        assert_eq!(ask(visit).await, json!({"action": "accept"}));
+        assert_eq!(ask(sample(json!({"tools": [{"name": "w"}]}))).await["content"]["text"], "w");
+        assert_eq!(
+            ask(json!({"method": "roots/list"})).await,
+            json!({"roots": [{"uri": "file:///a"}]})
+        );
+    }
+}
+
+#[tokio::test]
+async fn only_what_has_a_handler_is_declared_or_answered() {
+    let plain = builder().on_sample(|_| SampleResult::answer("m", "hi"));
+    let (target, mut pipe) = Pipe::new();
+    let _connecting = spawn(plain.clone().revisions([OLD]).connect(target));
+    assert_eq!(pipe.greet(OLD).await["params"]["capabilities"], json!({"sampling": {}}));
+    for revision in [NEW, OLD] {
+        assert!(ask(plain.clone(), revision, form()).await.unwrap_err().contains("-32601"));
+        let with_tools = ask(plain.clone(), revision, sample(json!({"tools": []}))).await;
+        assert!(with_tools.unwrap_err().contains("sampling.tools"));
+    }
+}
+
+#[tokio::test]
+async fn a_failing_handler_settles_at_once_and_tells_the_server_no_secret() {
+    let failing =
+        |fail: fn() -> AnswerError| builder().on_elicit(move |_| async move { Err(fail()) });
+    let refusal = ask(failing(|| RpcError::new(-1, "User said no").into()), OLD, form()).await;
+    assert!(refusal.unwrap_err().contains("User said no"));
+    for fail in [|| "secret".into(), || panic!("secret")] {
+        let masked = ask(failing(fail), OLD, form()).await.unwrap_err();
+        assert!(masked.contains("-32603") && !masked.contains("secret"), "{masked}");
+        assert!(ask(failing(fail), NEW, form()).await.unwrap_err().contains("handler"));
+    }
+}
+
+/// A client whose user never answers. The channel tells of each question, and of its end.
+fn waiting() -> (ClientBuilder, mpsc::UnboundedReceiver<mpsc::Receiver<()>>) {
+    let (asked, questions) = mpsc::unbounded_channel();
+    let builder = builder().on_elicit(move |_| {
+        let (alive, dropped) = mpsc::channel(1);
+        asked.send(dropped).unwrap();
+        async move {
+            let _alive = alive;
+            std::future::pending::<ElicitResult>().await
+        }
+    });
+    (builder, questions)
+}
+
+#[tokio::test]
+async fn a_cancelled_question_drops_its_handler_and_is_not_answered() {
+    let (builder, mut questions) = waiting();
+    let (client, mut pipe) = Pipe::connect(builder, OLD).await;
+    pipe.send(own_request(form())).await;
+    let mut question = questions.recv().await.unwrap();
+    pipe.send(notice("cancelled", json!({"requestId": "q"}))).await;
+    assert_eq!(question.recv().await, None);
+    pipe.assert_quiet(client).await;
+}
+
+#[tokio::test]
+async fn a_call_dropped_between_rounds_dismisses_its_question() {
+    let (builder, mut questions) = waiting();
+    let (client, mut pipe) = Pipe::connect(builder, NEW).await;
+    let call = spawn(client.call_tool("t", ()));
+    drop(client);
+    pipe.answer("tools/call", round(json!({"k": form()}))).await;
+    let mut question = questions.recv().await.unwrap();
+    call.abort();
+    assert_eq!(question.recv().await, None);
+    let retry = pipe.answer("tools/call", text("")).await;
+    assert_eq!(retry["params"]["inputResponses"], json!({"k": {"action": "cancel"}}));
+    assert_eq!(pipe.line().await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_timeout_runs_out_while_the_user_is_asked() {
+    let slow = builder().on_elicit(|question| async move {
+        tokio::time::sleep(Duration::from_secs(600)).await;
+        ElicitResult::accept(json!({"linked": question.call().is_some()}))
+    });
+    let (client, mut pipe) = Pipe::connect(slow.clone(), OLD).await;
+    let call = spawn(client.call_tool("t", ()));
+    let request = pipe.next().await;
+    pipe.send(own_request(form())).await;
+    assert_eq!(pipe.next().await["result"]["content"]["linked"], false);
+    pipe.send(result(&request, text(""))).await;
+    call.await.unwrap().unwrap();
+
+    assert_eq!(ask(slow, NEW, form()).await.unwrap()["content"]["linked"], true);
+}
+
+#[tokio::test]
+async fn a_question_on_a_calls_stream_reaches_that_caller() {
+    let naming = builder().on_elicit(|question| async move {
+        let call = question.call().ok_or("unlinked")?;
+        Ok(ElicitResult::accept(json!({"name": call.context::<&str>(), "tool": call.name()})))
+    });
+    let mut web = Web::start().await;
+    let connecting = spawn(naming.revisions([OLD]).connect(&web.url));
+    web.open_session("s").await;
+    web.expect("GET").await.status(405);
+    let client = connecting.await.unwrap().unwrap();
+    assert!(client.links_questions());
+
+    let _first = spawn(client.call_tool("one", ()).context("Ann"));
+    let (first, _) = web.next().await.stream();
+    let _second = spawn(client.call_tool("two", ()).context("Bob"));
+    let (second, _) = web.next().await.stream();
+    for (events, name, tool) in [(&second, "Bob", "two"), (&first, "Ann", "one")] {
+        events.send(own_request(form())).await;
+        let hit = web.expect("POST").await;
+        assert_eq!(hit.body["result"]["content"], json!({"name": name, "tool": tool, "age": 36}));
+        hit.status(202);
+    }
+}
+
+#[tokio::test]
+async fn each_round_echoes_only_its_own_state_up_to_the_limit() {
+    let declining = builder().on_elicit(|_| ElicitResult::decline()).max_rounds(2);
+    let (client, mut pipe) = Pipe::connect(declining, NEW).await;
+    let call = spawn(client.call_tool("t", json!({"a": 1})));
+    let first = pipe.answer("tools/call", round(json!({"k": form()}))).await;
+    let stateless = json!({"resultType": "input_required", "inputRequests": {"m": form()}});
+    let second = pipe.answer("tools/call", stateless.clone()).await;
+    assert_ne!(first["id"], second["id"]);
+    assert_eq!(second["params"]["arguments"], json!({"a": 1}));
+    assert_eq!(second["params"]["requestState"], "sté");
+    let third = pipe.answer("tools/call", stateless).await;
+    assert_eq!(third["params"]["inputResponses"], json!({"m": {"action": "decline"}}));
+    assert_eq!(third["params"].get("requestState"), None);
+    assert!(call.await.unwrap().unwrap_err().to_string().contains("max_rounds"));
+}
+
+#[tokio::test]
+async fn a_call_may_declare_less_than_its_client() {
+    let (client, mut pipe) = Pipe::connect(waiting().0, NEW).await;
+    let call = spawn(client.call_tool("t", ()).capabilities(ClientCapabilities::new()));
+    let request = pipe.answer("tools/call", round(json!({"k": form()}))).await;
+    assert_eq!(request["params"]["_meta"]["io.modelcontextprotocol/clientCapabilities"], json!({}));
+    assert_eq!(call.await.unwrap().unwrap_err().kind(), ErrorKind::Protocol);
+}
+
+#[tokio::test]
+async fn only_a_server_with_a_handshake_is_told_of_changed_roots() {
+    for revision in [NEW, OLD] {
+        let (client, mut pipe) = Pipe::connect(builder().roots([]), revision).await;
+        client.roots_changed().await.unwrap();
+        if revision.has_handshake() {
+            pipe.expect("notifications/roots/list_changed").await;
+        }
+        pipe.assert_quiet(client).await;
+    }
+}
