@@ -27,6 +27,7 @@ mod queue;
 #[cfg(any(feature = "http-server", feature = "http-client"))]
 mod rest;
 mod running;
+mod schedule;
 mod service;
 mod session;
 mod signal;
@@ -43,6 +44,7 @@ pub use outbox::{Outbox, Responder};
 pub use pending::{Pending, Ticket};
 pub use principal::Principal;
 pub use queue::Queue;
+pub use schedule::let_others_run;
 pub use service::{Incoming, Role, Scope, Sender, Service};
 pub use session::{Handshake, Session, SessionId};
 pub use signal::Signal;

@@ -13,7 +13,7 @@ use std::time::Duration;
 pub struct Limits {
     /// The most bytes in one message, in either direction.
     pub message_size: usize,
-    /// How deep arrays and objects may nest in a message. serde_json decodes no single value
+    /// How deep arrays and objects may nest in a message, up to 1,024. serde_json decodes no single value
     /// deeper than 128, whatever this says.
     pub json_depth: usize,
     /// How many handlers run at once for one stdio connection or session.

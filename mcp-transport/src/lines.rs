@@ -1,13 +1,12 @@
 //! Messages as lines on a byte stream.
 
 use std::io;
-use std::task::Poll;
 
 use bytes::{Buf, Bytes, BytesMut};
 use tandem_mcp_core::rpc::BadFrame;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::Queue;
+use crate::{Queue, let_others_run};
 
 const READ_SIZE: usize = 64 << 10;
 /// How much of each end of an oversized line is kept to find its id.
@@ -80,8 +79,15 @@ pub(crate) async fn write_lines(
         // Handlers that are ready to run get to share this write.
         let_others_run().await;
         for message in first.into_iter().chain(queue.take_now()) {
-            lines.extend_from_slice(&message);
-            lines.push(b'\n');
+            if message.len() < READ_SIZE / 2 {
+                lines.extend_from_slice(&message);
+                lines.push(b'\n');
+            } else {
+                // Copying a large message would cost more than a write of its own.
+                let mut all = Buf::chain(&lines[..], &message[..]).chain(&b"\n"[..]);
+                output.write_all_buf(&mut all).await?;
+                lines.clear();
+            }
         }
         output.write_all(&lines).await?;
         output.flush().await?;
@@ -89,17 +95,4 @@ pub(crate) async fn write_lines(
         lines.shrink_to(16 * READ_SIZE);
     }
     output.shutdown().await
-}
-
-/// Goes to the back of the run queue. Tokio's `yield_now` would also poll for I/O, a system call.
-async fn let_others_run() {
-    let mut yielded = false;
-    std::future::poll_fn(|cx| {
-        if std::mem::replace(&mut yielded, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }

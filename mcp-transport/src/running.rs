@@ -1,9 +1,10 @@
 //! The requests that a session's peer has sent: those that run, and those that wait their turn.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use tandem_mcp_core::{Method, RequestId, RpcError};
 use tokio::sync::oneshot;
 
@@ -12,7 +13,6 @@ use crate::{Incoming, Outbox, Service, Session};
 /// What a waiting request takes beside its text.
 const WAITING_OVERHEAD: usize = 512;
 
-/// It exists only while the session has requests.
 #[derive(Default)]
 pub(crate) struct Running {
     by_id: HashMap<RequestId, Outbox>,
@@ -21,11 +21,15 @@ pub(crate) struct Running {
     initializing: bool,
     waiting: VecDeque<(Arc<dyn Service>, Incoming)>,
     waiting_bytes: usize,
-    /// Dropped with the table, which tells that the session is idle.
+    /// Dropped to tell that the session is idle.
     watchers: Vec<oneshot::Sender<()>>,
 }
 
 impl Running {
+    fn is_idle(&self) -> bool {
+        self.places_taken == 0 && self.waiting.is_empty()
+    }
+
     fn has_place(&self, service: &dyn Service) -> bool {
         !self.initializing && self.places_taken < service.limits().handlers_per_connection
     }
@@ -94,8 +98,10 @@ impl Session {
         running.places_taken -= 1;
         running.initializing = false;
         let has_waiting = !running.waiting.is_empty();
-        if !has_waiting && running.places_taken == 0 {
-            *table = None;
+        if running.is_idle() {
+            running.watchers.clear();
+            // A connection keeps the table for its next requests. Sessions are too many for that.
+            table.take_if(|_| self.id().is_some());
         }
         drop(table);
         // In a task, because this may run inside a drop, which must not recurse.
@@ -140,7 +146,7 @@ impl Session {
     /// Waits until no request of the peer's is running or waiting.
     pub(crate) async fn idle(&self) {
         let (watcher, dropped) = oneshot::channel();
-        if let Some(running) = &mut *self.running.lock() {
+        if let Some(running) = self.running.lock().as_mut().filter(|running| !running.is_idle()) {
             running.watchers.push(watcher);
         } else {
             return;

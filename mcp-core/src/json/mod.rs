@@ -1,14 +1,13 @@
 //! JSON that stays text until its type is known, and the writer of outgoing messages.
 
-mod depth;
 pub(crate) mod lenient;
 mod object;
 mod raw;
+pub(crate) mod scan;
 mod writer;
 
-pub(crate) use depth::nests_deeper_than;
-pub(crate) use object::Members;
 pub use object::RawObject;
+pub(crate) use object::string;
 pub use raw::RawJson;
 pub use writer::ObjectWriter;
 pub(crate) use writer::escape_line_separators;

@@ -4,12 +4,12 @@ use std::fmt;
 use std::ops::Range;
 
 use bytestring::ByteString;
+use serde::Deserialize;
 use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
-use serde::de::{DeserializeSeed, Error, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
+use serde::de::{DeserializeSeed, Error, MapAccess};
 
 use super::RawJson;
+use super::scan::{Key, Member, Scanner, has_escapes};
 
 /// A JSON object split into its members, whose values are still text.
 ///
@@ -21,28 +21,18 @@ pub struct RawObject {
     members: Vec<Member>,
 }
 
-#[derive(Clone)]
-struct Member {
-    key: Key,
-    value: Range<usize>,
-}
-
-#[derive(Clone)]
-enum Key {
-    Plain(Range<usize>),
-    Unescaped(Box<str>),
-}
-
 impl RawObject {
     /// Splits `json`, which must be an object without duplicate keys.
     pub fn split(json: RawJson) -> serde_json::Result<Self> {
-        let members = json.decode::<Members>()?;
-        Self::within(json.0, members)
+        let members = Scanner::run(&json.0, usize::MAX, |scanner| {
+            scanner.members(|scanner, _| scanner.value())
+        });
+        Self::within(json.0, members.map_err(serde_json::Error::custom)?)
     }
 
     /// `members` must have been read from `text`.
-    pub(crate) fn within(text: ByteString, members: Members) -> serde_json::Result<Self> {
-        let object = Self { text, members: members.0 };
+    pub(crate) fn within(text: ByteString, members: Vec<Member>) -> serde_json::Result<Self> {
+        let object = Self { text, members };
         match object.duplicate_key() {
             Some(key) => Err(Error::custom(format_args!("duplicate field `{key}`"))),
             None => Ok(object),
@@ -51,7 +41,7 @@ impl RawObject {
 
     /// A member's JSON text.
     pub fn get(&self, key: &str) -> Option<&str> {
-        let member = self.members.iter().find(|member| self.key(member) == key)?;
+        let member = self.members.iter().find(|member| self.has_key(member, key))?;
         Some(self.at(&member.value)).filter(|&json| json != "null")
     }
 
@@ -62,13 +52,7 @@ impl RawObject {
 
     /// A member's value, if it is a string.
     pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
-        let json = self.get(key)?;
-        let inner = json.strip_prefix('"')?.strip_suffix('"')?;
-        if inner.contains('\\') {
-            serde_json::from_str(json).ok().map(Cow::Owned)
-        } else {
-            Some(Cow::Borrowed(inner))
-        }
+        string(self.get(key)?)
     }
 
     /// Deserializes one member.
@@ -107,15 +91,18 @@ impl RawObject {
     }
 
     fn key<'a>(&'a self, member: &'a Member) -> &'a str {
-        match &member.key {
-            Key::Plain(addresses) => self.at(addresses),
-            Key::Unescaped(key) => key,
-        }
+        member.key.within(&self.text)
     }
 
-    fn at(&self, addresses: &Range<usize>) -> &str {
-        let start = self.text.as_ptr().addr();
-        &self.text[addresses.start - start..addresses.end - start]
+    /// Most keys differ in length, which costs less to see than their text.
+    #[inline]
+    fn has_key(&self, member: &Member, key: &str) -> bool {
+        !matches!(&member.key, Key::Plain(range) if range.len() != key.len())
+            && self.key(member) == key
+    }
+
+    fn at(&self, range: &Range<usize>) -> &str {
+        &self.text[range.clone()]
     }
 
     fn duplicate_key(&self) -> Option<&str> {
@@ -143,41 +130,13 @@ fn in_field(key: &str, error: &serde_json::Error) -> serde_json::Error {
     Error::custom(format_args!("`{key}`: {}", cause.trim_end_matches(&position)))
 }
 
-/// Where an object's members lie in the text being read. Addresses, unlike references, can be
-/// stored beside the buffer that they point into.
-#[derive(Default)]
-pub(crate) struct Members(Vec<Member>);
-
-fn addresses(part: &str) -> Range<usize> {
-    let start = part.as_ptr().addr();
-    start..start + part.len()
-}
-
-impl<'de> Deserialize<'de> for Members {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Members {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        #[derive(Deserialize)]
-        struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-        while let Some((Text(key), value)) = map.next_entry::<_, &RawValue>()? {
-            let key = match key {
-                Cow::Borrowed(key) => Key::Plain(addresses(key)),
-                Cow::Owned(key) => Key::Unescaped(key.into()),
-            };
-            self.0.push(Member { key, value: addresses(value.get()) });
-        }
-        Ok(self)
+/// The text that a JSON value spells, if it is a string.
+pub(crate) fn string(json: &str) -> Option<Cow<'_, str>> {
+    let inner = json.strip_prefix('"')?.strip_suffix('"')?;
+    if has_escapes(inner.as_bytes()) {
+        serde_json::from_str(json).ok().map(Cow::Owned)
+    } else {
+        Some(Cow::Borrowed(inner))
     }
 }
 

@@ -148,7 +148,27 @@ fn write_string(out: &mut Vec<u8>, text: &str) {
         out.extend_from_slice(text.as_bytes());
         out.push(b'"');
     } else {
-        json_escape_simd::escape_into(text, out);
+        write_escaped(out, text);
+    }
+}
+
+/// In pieces, because the library reserves six times the room of whatever it is given.
+fn write_escaped(out: &mut Vec<u8>, text: &str) {
+    const PIECE: usize = 2048;
+    let (first, mut rest) = text.split_at(text.floor_char_boundary(PIECE));
+    if !rest.is_empty() {
+        out.reserve(text.len() + text.len() / 8 + 7 * PIECE);
+    }
+    json_escape_simd::escape_into(first, out);
+    while !rest.is_empty() {
+        let piece;
+        (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE));
+        // The closing quote goes, and the byte before it takes the next opening quote's place.
+        let seam = out.len() - 2;
+        let last = out[seam];
+        out.truncate(seam);
+        json_escape_simd::escape_into(piece, out);
+        out[seam] = last;
     }
 }
 
@@ -165,18 +185,22 @@ pub(crate) fn escape_line_separators(json: Vec<u8>) -> Vec<u8> {
     if json.iter().fold(true, |plain, &byte| plain & (byte.cast_signed() >= 0x20)) {
         return json;
     }
-    let mut text = String::from_utf8(json).expect("the writer writes only UTF-8");
-    let separators = [
-        ("\n", " "),
-        ("\r", " "),
-        ("\u{85}", "\\u0085"),
-        ("\u{2028}", "\\u2028"),
-        ("\u{2029}", "\\u2029"),
-    ];
-    for (separator, replacement) in separators {
-        if memchr::memmem::find(text.as_bytes(), separator.as_bytes()).is_some() {
-            text = text.replace(separator, replacement);
-        }
+    let mut escaped = Vec::new();
+    let mut copied = 0;
+    for last in memchr::memchr3_iter(0x85, 0xa8, 0xa9, &json) {
+        let (length, escape) = match json[..=last] {
+            [.., 0xc2, 0x85] => (2, br"\u0085"),
+            [.., 0xe2, 0x80, 0xa8] => (3, br"\u2028"),
+            [.., 0xe2, 0x80, 0xa9] => (3, br"\u2029"),
+            _ => continue,
+        };
+        escaped.extend_from_slice(&json[copied..last + 1 - length]);
+        escaped.extend_from_slice(escape);
+        copied = last + 1;
     }
-    text.into_bytes()
+    let mut json = if copied == 0 { json } else { [&escaped, &json[copied..]].concat() };
+    if memchr::memchr2(b'\n', b'\r', &json).is_some() {
+        json.retain(|byte| !matches!(byte, b'\n' | b'\r'));
+    }
+    json
 }

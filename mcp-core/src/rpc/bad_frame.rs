@@ -1,7 +1,7 @@
 use std::fmt;
 
 use serde::Deserializer;
-use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{Message, RequestId, RpcError};
@@ -60,16 +60,6 @@ impl BadFrame {
 
     pub(super) fn not_json(bytes: &[u8], cause: &dyn fmt::Display) -> Self {
         Self::new(bytes, RpcError::new(RpcError::PARSE_ERROR, format!("Parse error: {cause}")))
-    }
-
-    pub(super) fn undecodable(text: &str, cause: &dyn fmt::Display) -> Self {
-        match serde_json::from_str::<IgnoredAny>(text) {
-            Ok(_) => Self::new(
-                text.as_bytes(),
-                RpcError::invalid_request(format!("Invalid message: {cause}")),
-            ),
-            Err(syntax) => Self::not_json(text.as_bytes(), &syntax),
-        }
     }
 }
 

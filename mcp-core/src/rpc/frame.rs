@@ -2,12 +2,12 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use bytestring::ByteString;
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 
+use super::envelope::Envelope;
 use super::{BadFrame, Method, RequestId, RpcError};
 use crate::Revision;
-use crate::json::{Members, RawObject, nests_deeper_than, without_byte_order_mark};
+use crate::json::scan::{ScanError, Scanned, Scanner};
+use crate::json::{RawObject, without_byte_order_mark};
 use crate::protocol::meta_key;
 
 /// One incoming message. Its payload stays text until its type is known.
@@ -71,34 +71,44 @@ impl Frame {
     /// ```
     pub fn decode(bytes: Bytes, max_depth: usize) -> Result<Self, BadFrame> {
         let json = without_byte_order_mark(&bytes).trim_ascii();
-        if nests_deeper_than(json, max_depth) {
-            let problem = format!("The message nests deeper than the json_depth of {max_depth}");
-            return Err(BadFrame::new(json, RpcError::invalid_request(problem)));
-        }
         let text = ByteString::try_from(bytes.slice_ref(json))
             .map_err(|error| BadFrame::not_json(json, &error))?;
-        if text.starts_with('[') { Self::batch(&text) } else { Self::single(&text) }
-    }
-
-    fn batch(text: &ByteString) -> Result<Self, BadFrame> {
-        const MAX_BATCH: usize = 1024;
-        let parts: Vec<&RawValue> =
-            serde_json::from_str(text).map_err(|error| BadFrame::not_json(b"", &error))?;
-        if !(1..=MAX_BATCH).contains(&parts.len()) {
-            let problem = format!("A batch holds 1 to {MAX_BATCH} messages");
-            return Err(BadFrame::new(b"", RpcError::invalid_request(problem)));
-        }
-        let decode = |part: &RawValue| Self::single(&text.slice_ref(part.get()));
-        Ok(Self::Batch(parts.into_iter().map(decode).collect()))
-    }
-
-    fn single(text: &ByteString) -> Result<Self, BadFrame> {
-        let envelope = match serde_json::from_str::<Envelope<'_>>(text) {
-            Ok(envelope) if text.starts_with('{') => envelope,
-            Ok(_) => return Err(BadFrame::undecodable(text, &"expected an object")),
-            Err(error) => return Err(BadFrame::undecodable(text, &error)),
+        let scanned = if text.starts_with('[') {
+            Scanner::run(&text, max_depth, |scanner| Self::batch(scanner, &text))
+        } else {
+            Scanner::run(&text, max_depth, |scanner| Self::single(scanner, &text))
         };
-        envelope.open(text).map_err(|error| BadFrame::new(text.as_bytes(), error))
+        scanned.unwrap_or_else(|error| match error {
+            ScanError::Syntax(error) => Err(BadFrame::not_json(json, &error)),
+            ScanError::TooDeep => {
+                let problem =
+                    format!("The message nests deeper than the json_depth of {max_depth}");
+                Err(BadFrame::new(json, RpcError::invalid_request(problem)))
+            }
+        })
+    }
+
+    fn batch(scanner: &mut Scanner<'_>, text: &ByteString) -> Scanned<Result<Self, BadFrame>> {
+        const MAX_BATCH: usize = 1024;
+        let mut frames = Vec::new();
+        scanner.array(|scanner, _| {
+            if frames.len() > MAX_BATCH {
+                return scanner.value().map(drop);
+            }
+            Self::single(scanner, text).map(|frame| frames.push(frame))
+        })?;
+        if !(1..=MAX_BATCH).contains(&frames.len()) {
+            let problem = format!("A batch holds 1 to {MAX_BATCH} messages");
+            return Ok(Err(BadFrame::new(b"", RpcError::invalid_request(problem))));
+        }
+        Ok(Ok(Self::Batch(frames)))
+    }
+
+    fn single(scanner: &mut Scanner<'_>, text: &ByteString) -> Scanned<Result<Self, BadFrame>> {
+        let mut envelope = Envelope::default();
+        let whole = scanner.spanning(|scanner| envelope.scan(scanner, text))?;
+        let frame = envelope.open(text, whole.len());
+        Ok(frame.map_err(|error| BadFrame::new(text[whole].as_bytes(), error)))
     }
 }
 
@@ -137,66 +147,5 @@ impl Request {
         RpcError::invalid_params(format!(
             "The request's _meta lacks {key}; send it, or open with `initialize`"
         ))
-    }
-}
-
-/// The outer `Option` of `id` and `result` tells absent from null.
-#[derive(Deserialize)]
-#[serde(expecting = "a JSON-RPC message")]
-struct Envelope<'a> {
-    #[serde(borrow, default)]
-    jsonrpc: Cow<'a, str>,
-    #[serde(borrow, default, deserialize_with = "present")]
-    id: Option<Option<&'a RawValue>>,
-    method: Option<Method>,
-    params: Option<Members>,
-    #[serde(default, deserialize_with = "present")]
-    result: Option<Option<Members>>,
-    error: Option<RpcError>,
-}
-
-fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(from).map(Some)
-}
-
-impl Envelope<'_> {
-    fn open(self, text: &ByteString) -> Result<Frame, RpcError> {
-        let invalid = |problem: &str| RpcError::invalid_request(problem);
-        let bad_id = || invalid("An id must be a string or a number");
-        let object = |members: Option<Members>| match members {
-            Some(members) => {
-                RawObject::within(text.clone(), members).map_err(RpcError::invalid_params)
-            }
-            None => Ok(RawObject::default()),
-        };
-        if self.jsonrpc != "2.0" {
-            return Err(invalid(r#"A message must have "jsonrpc": "2.0""#));
-        }
-        let id = self.id.flatten().map(|id| RequestId::from_json(id.get()).ok_or_else(bad_id));
-        let id = id.transpose()?;
-
-        match (self.method, self.result, self.error) {
-            (Some(method), None | Some(None), None) => {
-                let params = object(self.params)?;
-                let Some(id) = id else {
-                    if self.id.is_some() && !method.as_str().starts_with("notifications/") {
-                        return Err(bad_id());
-                    }
-                    return Ok(Frame::Notification(Notification { method, params }));
-                };
-                let meta = params.raw("_meta").map(RawObject::split).transpose();
-                let meta =
-                    meta.map_err(|error| RpcError::invalid_params(format!("`_meta`: {error}")))?;
-                let meta = meta.unwrap_or_default();
-                Ok(Frame::Request(Request { id, method, params, meta, size: text.len() }))
-            }
-            (None, Some(result), None) => {
-                Ok(Frame::Response(Response { id, outcome: Ok(object(result)?) }))
-            }
-            (None, None | Some(None), Some(error)) => {
-                Ok(Frame::Response(Response { id, outcome: Err(error) }))
-            }
-            _ => Err(invalid("A message must have exactly one of `method`, `result` and `error`")),
-        }
     }
 }

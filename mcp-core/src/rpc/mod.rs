@@ -3,6 +3,7 @@
 //! [uses it]: https://modelcontextprotocol.io/specification/2026-07-28/basic#messages
 
 mod bad_frame;
+mod envelope;
 mod error;
 mod frame;
 mod id;

@@ -72,7 +72,7 @@ impl<E: Listed> Registered<E> {
 }
 
 pub(crate) struct Shelf<E: Listed> {
-    entries: IndexMap<String, Arc<Registered<E>>>,
+    entries: IndexMap<String, Arc<Registered<E>>, foldhash::fast::RandomState>,
     next_position: u64,
     /// One for each revision, made when first asked for and dropped on any change.
     listings: [OnceLock<Arc<Listing<E>>>; Revision::ALL.len()],
@@ -89,7 +89,7 @@ pub(crate) struct Listing<E: Listed> {
 
 impl<E: Listed> Default for Shelf<E> {
     fn default() -> Self {
-        Self { entries: IndexMap::new(), next_position: 0, listings: Default::default() }
+        Self { entries: IndexMap::default(), next_position: 0, listings: Default::default() }
     }
 }
 

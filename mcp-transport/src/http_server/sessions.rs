@@ -1,10 +1,10 @@
 //! The sessions of one endpoint: whose they are, and when they end.
 
-use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use futures_util::future::join_all;
 use http::StatusCode;
 use parking_lot::{Mutex, RwLock};

@@ -14,6 +14,12 @@ pub(super) fn take() -> io::Result<(Input, Output)> {
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     rustix::stdio::dup2_stdout(io::stderr())?;
 
+    // Large messages then cross in one piece. It is only a wish, and only pipes take it.
+    #[cfg(target_os = "linux")]
+    for stream in [&input, &output] {
+        _ = rustix::pipe::fcntl_setpipe_size(stream, 256 << 10);
+    }
+
     let input: Input = match Kind::of(&input)? {
         Kind::Pipe => Box::new(pipe::Receiver::from_file(input)?),
         Kind::Socket => Box::new(socket(input)?),

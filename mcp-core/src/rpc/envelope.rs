@@ -1,0 +1,139 @@
+//! The members that JSON-RPC defines, and which kind of message they make.
+
+use std::ops::Range;
+
+use bytestring::ByteString;
+
+use super::{Frame, Method, Notification, Request, RequestId, Response, RpcError};
+use crate::json::scan::{Member, Scanned, Scanner};
+use crate::json::{RawObject, string};
+
+#[derive(Default)]
+pub(super) struct Envelope {
+    jsonrpc: Part,
+    id: Part,
+    method: Part,
+    params: Part,
+    meta: Part,
+    result: Part,
+    error: Part,
+    has_duplicate: bool,
+}
+
+#[derive(Default)]
+enum Part {
+    #[default]
+    Absent,
+    Whole(Range<usize>),
+    Split(Vec<Member>),
+}
+
+impl Part {
+    /// Its text, if it is there and is neither split nor null.
+    fn json<'a>(&self, text: &'a str) -> Option<&'a str> {
+        let Self::Whole(range) = self else { return None };
+        Some(&text[range.clone()]).filter(|&json| json != "null")
+    }
+
+    fn has_value(&self, text: &str) -> bool {
+        matches!(self, Self::Split(_)) || self.json(text).is_some()
+    }
+
+    fn into_object(self, name: &str, text: &ByteString) -> Result<RawObject, RpcError> {
+        let invalid = |problem| RpcError::invalid_params(format!("`{name}`: {problem}"));
+        match self {
+            Self::Split(members) => {
+                RawObject::within(text.clone(), members).map_err(|error| invalid(error.to_string()))
+            }
+            other if other.has_value(text) => Err(invalid("expected an object".to_owned())),
+            _ => Ok(RawObject::default()),
+        }
+    }
+}
+
+impl Envelope {
+    pub(super) fn scan(&mut self, scanner: &mut Scanner<'_>, text: &str) -> Scanned<()> {
+        if !scanner.at_object()? {
+            return scanner.value().map(drop);
+        }
+        scanner.object(|scanner, key| {
+            let (slot, part) = match key.within(text) {
+                "jsonrpc" => (&mut self.jsonrpc, Part::Whole(scanner.value()?)),
+                "id" => (&mut self.id, Part::Whole(scanner.value()?)),
+                "method" => (&mut self.method, Part::Whole(scanner.value()?)),
+                "params" => (&mut self.params, split_params(scanner, &mut self.meta)?),
+                "result" => (&mut self.result, split(scanner, |scanner, _| scanner.value())?),
+                "error" => (&mut self.error, Part::Whole(scanner.value()?)),
+                _ => return scanner.value().map(drop),
+            };
+            self.has_duplicate |= !matches!(std::mem::replace(slot, part), Part::Absent);
+            Ok(())
+        })
+    }
+
+    /// `size` is the message's own, which in a batch is less than that of `text`.
+    pub(super) fn open(self, text: &ByteString, size: usize) -> Result<Frame, RpcError> {
+        let invalid = |problem: &str| RpcError::invalid_request(problem);
+        let bad_id = || invalid("An id must be a string or a number");
+        if self.has_duplicate {
+            return Err(invalid("A message must not have the same key twice"));
+        }
+        if self.jsonrpc.json(text).and_then(string).as_deref() != Some("2.0") {
+            return Err(invalid(r#"A message must be an object with "jsonrpc": "2.0""#));
+        }
+        let id =
+            self.id.json(text).map(|id| RequestId::from_json(id).ok_or_else(bad_id)).transpose()?;
+
+        match (self.method.json(text), self.result.has_value(text), self.error.json(text)) {
+            (Some(method), false, None) => {
+                let method = Method::from(
+                    &*string(method).ok_or_else(|| invalid("A method must be a string"))?,
+                );
+                let params = self.params.into_object("params", text)?;
+                match (id, self.id) {
+                    (Some(id), _) => {
+                        let meta = self.meta.into_object("_meta", text)?;
+                        Ok(Frame::Request(Request { id, method, params, meta, size }))
+                    }
+                    (None, Part::Whole(_)) if !method.as_str().starts_with("notifications/") => {
+                        Err(bad_id())
+                    }
+                    (None, _) => Ok(Frame::Notification(Notification { method, params })),
+                }
+            }
+            (None, _, None) if !matches!(self.result, Part::Absent) => {
+                Ok(Frame::Response(Response {
+                    id,
+                    outcome: Ok(self.result.into_object("result", text)?),
+                }))
+            }
+            (None, false, Some(error)) => {
+                let error = serde_json::from_str(error)
+                    .map_err(|why| invalid(&format!("`error`: {why}")))?;
+                Ok(Frame::Response(Response { id, outcome: Err(error) }))
+            }
+            _ => Err(invalid("A message must have exactly one of `method`, `result` and `error`")),
+        }
+    }
+}
+
+/// Splits `_meta` on the way, since every 2026-07-28 request needs its members.
+fn split_params(scanner: &mut Scanner<'_>, meta: &mut Part) -> Scanned<Part> {
+    split(scanner, |scanner, key| match key {
+        "_meta" => scanner.spanning(|scanner| {
+            split(scanner, |scanner, _| scanner.value()).map(|part| *meta = part)
+        }),
+        _ => scanner.value(),
+    })
+}
+
+fn split(
+    scanner: &mut Scanner<'_>,
+    value: impl FnMut(&mut Scanner<'_>, &str) -> Scanned<Range<usize>>,
+) -> Scanned<Part> {
+    if scanner.at_object()? {
+        scanner.members(value).map(Part::Split)
+    } else {
+        scanner.value().map(Part::Whole)
+    }
+}
