@@ -84,12 +84,18 @@ impl ParamHeader {
 
     /// The argument as text, before [`encode`]; `None` if it is absent or null.
     pub fn value_in(&self, arguments: &RawJson) -> Option<String> {
-        self.argument(arguments).and_then(as_text)
+        self.argument(arguments).ok()?.and_then(as_text)
     }
 
     /// Checks that the header's value is the argument's. Numbers compare as numbers.
     pub fn check(&self, header: Option<&[u8]>, arguments: &RawJson) -> Result<(), RpcError> {
-        let argument = self.argument(arguments);
+        // The server converts an object that is sent as a string, so that must not pass as absent.
+        let argument = self.argument(arguments).map_err(|error| {
+            RpcError::header_mismatch(
+                &self.name,
+                format_args!("cannot be compared with the arguments: {error}"),
+            )
+        })?;
         let numeric = argument.as_ref().is_some_and(Value::is_number);
         let as_number = |text: &str| text.parse::<Number>().ok().and_then(|n| as_text(n.into()));
         compare(&self.name, header, argument.and_then(as_text).as_deref(), |header, body| {
@@ -97,9 +103,13 @@ impl ParamHeader {
         })
     }
 
-    fn argument(&self, arguments: &RawJson) -> Option<Value> {
-        let member = |object, key: &String| RawObject::split(object).ok()?.raw(key);
-        self.path.iter().try_fold(arguments.clone(), member)?.decode().ok()
+    fn argument(&self, arguments: &RawJson) -> serde_json::Result<Option<Value>> {
+        let mut value = arguments.clone();
+        for key in &self.path {
+            let Some(member) = RawObject::split(value)?.raw(key) else { return Ok(None) };
+            value = member;
+        }
+        value.decode()
     }
 }
 

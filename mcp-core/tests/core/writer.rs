@@ -1,0 +1,35 @@
+use serde_json::{Value, json};
+use tandem_mcp_core::RawJson;
+use tandem_mcp_core::rpc::Message;
+
+#[test]
+fn text_of_any_length_reads_back_the_same() {
+    for tail in ["\"", "\\", "\n", "\u{0}", "é", "😀", "\u{2028}"] {
+        for length in (0..70).chain(2040..2056).chain(4090..4100) {
+            let text = format!("{}{}", "a".repeat(length), tail.repeat(1500));
+            let message = Message::result(&1.into(), |result| _ = result.text("text", &text));
+            let read: Value = serde_json::from_slice(&message).unwrap();
+            assert_eq!(read["result"]["text"], text);
+        }
+    }
+}
+
+#[test]
+fn a_message_is_one_line_for_every_reader() {
+    let raw = RawJson::parse("{\r\n \"a\": \"\u{85}é\u{2028}©\u{2029}…\"\n}").unwrap();
+    let message = Message::result(&1.into(), |result| _ = result.splice(&raw));
+    assert_eq!(
+        str::from_utf8(&message).unwrap(),
+        r#"{"jsonrpc":"2.0","id":1,"result":{"a": "\u0085é\u2028©\u2029…"}}"#
+    );
+}
+
+#[test]
+fn members_of_empty_and_full_objects_join_in_any_order() {
+    let (empty, one) = (json!({}), json!({"a": 1}));
+    let object = RawJson::object(|object| {
+        object.flatten(&empty).splice(&RawJson::EMPTY_OBJECT).flatten(&one).flatten(&empty);
+        object.flatten(&json!({"b": 2})).splice(&json!({"c": 3}).into());
+    });
+    assert_eq!(object.get(), r#"{"a":1,"b":2,"c":3}"#);
+}
