@@ -226,7 +226,7 @@ impl Client {
     }
 
     /// Sends a last word in the background, which `close` gives a moment to arrive.
-    pub(crate) fn before_closing(&self, sending: impl Future<Output = ()> + Send + 'static) {
+    pub fn before_closing(&self, sending: impl Future<Output = ()> + Send + 'static) {
         const MOMENT: Duration = Duration::from_secs(2);
         let Ok(parting) = self.shared.parting.clone().try_read_owned() else { return };
         self.shared.runtime.spawn(async move {

@@ -60,7 +60,10 @@ impl Client {
         let check = tool.as_ref().filter(|_| hub.settings.check_output && !request.options.raw);
         let check = check.map(|tool| tool.output_check()).transpose()?.flatten();
 
-        let mut result = self.exchange(watch, &RawJson::EMPTY_OBJECT).await?;
+        let mut result = match &request.options.resumed {
+            Some(interim) => RawObject::clone(interim),
+            None => self.exchange(watch, &RawJson::EMPTY_OBJECT).await?,
+        };
         if result_type(&result)? != round_key::COMPLETE {
             result = Box::pin(self.go_on(watch, result)).await?;
         } else if let Some(slot) = slot {

@@ -1,12 +1,14 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+use serde::de::DeserializeOwned;
 use tandem_mcp_core::protocol::{InputRequest, Progress};
-use tandem_mcp_core::{JsonObject, RawJson, RawObject};
+use tandem_mcp_core::{JsonObject, Method, RawJson, RawObject};
 use tandem_mcp_transport::Error;
 
+use crate::request::Request;
 use crate::watch::Watch;
-use crate::{CallInfo, Client};
+use crate::{Call, CallInfo, Client};
 
 /// An [extension] of the protocol that a client declares.
 ///
@@ -43,10 +45,29 @@ pub struct Interim<'a> {
     pub(crate) watch: &'a Watch,
 }
 
+impl Client {
+    /// A call of `method` that is not sent, but goes on from an extension's `interim` result, such
+    /// as one that [`raw`](Call::raw) gave on another connection.
+    pub fn resume<T: DeserializeOwned + Send + 'static>(
+        &self,
+        method: Method,
+        interim: RawObject,
+    ) -> Call<T> {
+        let mut request = Request::new(method);
+        (request.options.resumed, request.options.fresh) = (Some(Box::new(interim)), true);
+        Call::new(self, Ok(request))
+    }
+}
+
 impl Interim<'_> {
     /// The call.
     pub fn call(&self) -> CallInfo {
         CallInfo::of(&self.watch.request)
+    }
+
+    /// Whether the call comes from [`Client::resume`], and so did not start the work.
+    pub fn is_resumed(&self) -> bool {
+        self.watch.request.options.resumed.is_some()
     }
 
     /// Tells the caller how far the call has come.

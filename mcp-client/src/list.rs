@@ -11,7 +11,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use tandem_mcp_core::protocol::{PromptInfo, ResourceInfo, ResourceTemplateInfo, ToolInfo};
-use tandem_mcp_core::{Method, RpcError};
+use tandem_mcp_core::{JsonObject, Method, RawJson, RpcError};
 use tandem_mcp_transport::{Error, ErrorKind};
 
 use crate::Client;
@@ -39,6 +39,7 @@ struct Pager<T> {
     key: &'static str,
     identify: fn(&T) -> &String,
     admit: fn(&Client, &T) -> bool,
+    params: JsonObject,
     options: Options,
     cursor: Option<String>,
     cursors: HashSet<String>,
@@ -70,11 +71,29 @@ impl Client {
         self.list(Method::ListResourceTemplates, "resourceTemplates", |each| &each.uri_template)
     }
 
-    fn list<T>(&self, method: Method, key: &'static str, identify: fn(&T) -> &String) -> List<T> {
-        let (options, cursor, cursors, seen, bytes) = Default::default();
+    /// The list of any method that pages with cursors. `key` is the member of a page that holds
+    /// the items, and `identify` tells them apart.
+    pub fn list<T>(
+        &self,
+        method: Method,
+        key: &'static str,
+        identify: fn(&T) -> &String,
+    ) -> List<T> {
+        let (params, options, cursor, cursors, seen, bytes) = Default::default();
         let (client, admit) = (self.clone(), |_: &Client, _: &T| true);
-        let pager =
-            Pager { client, method, key, identify, admit, options, cursor, cursors, seen, bytes };
+        let pager = Pager {
+            client,
+            method,
+            key,
+            identify,
+            admit,
+            params,
+            options,
+            cursor,
+            cursors,
+            seen,
+            bytes,
+        };
         List { pager }
     }
 }
@@ -90,6 +109,12 @@ impl<T: DeserializeOwned + Send + 'static> List<T> {
         ListStream(pages.try_flatten().boxed())
     }
 
+    /// Sends this parameter with the request for each page.
+    pub fn param(mut self, key: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
+        self.pager.params.insert(key.into(), value.into());
+        self
+    }
+
     shared_options!();
 
     fn options(mut self, change: impl FnOnce(&mut Options)) -> Self {
@@ -102,10 +127,9 @@ impl<T: DeserializeOwned> Pager<T> {
     /// Leaves `cursor` empty after the last page.
     async fn next_page(&mut self) -> Result<Vec<T>, Error> {
         let (hub, cursor) = (self.client.hub(), self.cursor.take());
-        let mut request = match &cursor {
-            Some(cursor) => Request::with_text(self.method.clone(), "cursor", cursor),
-            None => Request::new(self.method.clone()),
-        };
+        let mut request = Request::new(self.method.clone());
+        request.rest =
+            RawJson::object(|rest| _ = rest.extend(&self.params).optional("cursor", &cursor));
         request.options = self.options.clone();
         let page = match self.client.perform(request, Sink::Nobody).await {
             Ok(page) => page,

@@ -30,6 +30,8 @@ pub(crate) struct Options {
     pub(crate) capabilities: Option<Box<ClientCapabilities>>,
     pub(crate) fresh: bool,
     pub(crate) raw: bool,
+    /// An interim result to go on from, so that the request itself is not sent.
+    pub(crate) resumed: Option<Box<RawObject>>,
 }
 
 impl Request {

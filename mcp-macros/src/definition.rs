@@ -22,6 +22,10 @@ const TOOL: &[&str] = &[
     "deny_unknown_fields",
     "input_schema",
     "output_schema",
+    "middleware",
+    "with",
+    "task",
+    "ui",
 ];
 const RESOURCE: &[&str] = &["mime_type", "size", "annotations", "cache", "list", "list_blocking"];
 const COMPLETER: &[&str] = &["prompt", "resource", "argument"];
@@ -89,6 +93,7 @@ impl Definition {
         if let Some(uri) = &uri {
             check_variables(uri, &parameters)?;
         }
+        options.spell_out_extensions()?;
         let own_name = signature.ident.unraw().to_string();
         let name = options.take("name")?.map_or_else(|| quote!(#own_name), |name| quote!(#name));
         let description = description(attributes);

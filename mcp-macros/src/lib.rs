@@ -38,8 +38,9 @@ use crate::definition::{Definition, Kind};
 ///
 /// Each option calls the method of `Tool` that has its name, and a bare one passes `true`: `name`,
 /// `title`, `description`, `icon`, `meta("key", value)`, `guard`, `read_only`, `destructive`,
-/// `idempotent`, `open_world`, `annotations`, `deny_unknown_fields`, `input_schema` and
-/// `output_schema`.
+/// `idempotent`, `open_world`, `annotations`, `deny_unknown_fields`, `input_schema`,
+/// `output_schema`, `middleware` and `with`. `task` and `ui` stand for `with` of `tasks::AsTask`
+/// and `apps::Ui`, and need the features `tasks` and `apps`.
 ///
 /// On a parameter of any handler:
 ///

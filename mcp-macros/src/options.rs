@@ -30,6 +30,23 @@ impl Options {
         }
     }
 
+    /// Turns the options of the official extensions into the `with = ..` that they stand for.
+    pub(crate) fn spell_out_extensions(&mut self) -> Result<()> {
+        for Setting { name, values } in &mut self.0 {
+            let option = match (name.to_string().as_str(), &values[..]) {
+                ("task", modes) => {
+                    let modes = modes.iter().map(task_mode).collect::<Result<Vec<_>>>()?;
+                    quote_spanned!(name.span()=> ::tandem_mcp::tasks::AsTask::new() #(.#modes())*)
+                }
+                ("ui", [ui]) => quote_spanned!(name.span()=> ::tandem_mcp::apps::Ui::from(#ui)),
+                ("ui", _) => return Err(Error::new(name.span(), "write `ui = \"ui://..\"`")),
+                _ => continue,
+            };
+            (*name, *values) = (Ident::new("with", name.span()), vec![Expr::Verbatim(option)]);
+        }
+        Ok(())
+    }
+
     /// Removes an option that goes to the builder's constructor.
     pub(crate) fn take(&mut self, name: &str) -> Result<Option<Expr>> {
         let Some(at) = self.0.iter().position(|it| it.name == name) else { return Ok(None) };
@@ -38,6 +55,16 @@ impl Options {
             Ok([value]) => Ok(Some(value)),
             Err(_) => Err(Error::new(name.span(), format!("write `{name} = \"..\"`"))),
         }
+    }
+}
+
+fn task_mode(value: &Expr) -> Result<&Expr> {
+    match value.to_token_stream().to_string().as_str() {
+        "required" | "deferred" => Ok(value),
+        _ => Err(Error::new_spanned(
+            value,
+            "write `task`, `task = required`, `task = deferred` or `task(required, deferred)`",
+        )),
     }
 }
 

@@ -11,7 +11,7 @@ use crate::capacity::{Capacity, ServerLimits};
 use crate::catalogue::Change;
 use crate::entry::EntryKind;
 use crate::server::{Home, Settings, Shared, usage};
-use crate::{Call, Caller, Guard, HandlerResult, Handlers, Middleware, Server};
+use crate::{Call, Caller, Extension, Guard, HandlerResult, Handlers, Middleware, Server};
 
 /// Describes a [`Server`]. Its capabilities follow from what is registered.
 #[must_use]
@@ -34,7 +34,7 @@ impl ServerBuilder {
             page_size: usize::MAX,
             limits: Limits::default(),
             server_limits: ServerLimits::default(),
-            extensions: JsonObject::new(),
+            extensions: Vec::new(),
             custom: Default::default(),
         };
         let (handlers, mounts, problems) = Default::default();
@@ -153,10 +153,15 @@ impl ServerBuilder {
         })
     }
 
-    /// Declares an extension, with its settings, among the capabilities.
-    pub fn declare_extension(mut self, id: impl Into<String>, settings: JsonObject) -> Self {
-        self.settings.extensions.insert(id.into(), settings.into());
-        self
+    /// Declares an extension among the capabilities, and lets it add what it needs.
+    pub fn extension(mut self, extension: impl Extension) -> Self {
+        let (extension, declared) = (Arc::new(extension), &mut self.settings.extensions);
+        if declared.iter().any(|earlier| earlier.id() == extension.id()) {
+            self.problems.push(format!("the extension `{}` is added twice", extension.id()));
+            return self;
+        }
+        declared.push(extension.clone());
+        extension.install(self)
     }
 
     /// Speaks only these revisions, rather than all.

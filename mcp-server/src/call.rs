@@ -1,6 +1,6 @@
 use std::any::TypeId;
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tandem_mcp_core::protocol::{ClientCapabilities, Implementation, ProgressToken, meta_key};
@@ -9,6 +9,7 @@ use tandem_mcp_core::{Method, RawJson, RawObject, RequestId, Revision};
 use tandem_mcp_transport::{Handshake, Outbox, Principal, Sender, Signal, TransportContext};
 
 use crate::ask::Questions;
+use crate::detach::Detachment;
 use crate::round::Round;
 use crate::server::Home;
 use crate::{Caller, Meta, Server};
@@ -34,6 +35,7 @@ pub(crate) struct Shared {
     pub(crate) questions: Mutex<Questions>,
     /// Raised once nobody waits for the handler any more.
     pub(crate) ended: Signal,
+    pub(crate) detachment: OnceLock<Box<Detachment>>,
 }
 
 impl Call {
@@ -44,8 +46,18 @@ impl Call {
         revision: Revision,
         outbox: Outbox,
     ) -> Self {
-        let (round, questions, ended) = Default::default();
-        let shared = Shared { server, request, sender, revision, outbox, round, questions, ended };
+        let (round, questions, ended, detachment) = Default::default();
+        let shared = Shared {
+            server,
+            request,
+            sender,
+            revision,
+            outbox,
+            round,
+            questions,
+            ended,
+            detachment,
+        };
         Self { shared: Arc::new(shared), mounted: None, prefix_len: 0 }
     }
 
@@ -85,7 +97,7 @@ impl Call {
 
     /// Who sent it.
     pub fn caller(&self) -> Caller {
-        Caller::new(&self.shared.sender, self.shared.revision)
+        Caller::new(&self.shared.sender, self.shared.revision, self.declared_capabilities())
     }
 
     /// The authenticated caller.
@@ -110,9 +122,7 @@ impl Call {
 
     /// What the client says it can do. A stateless server knows this only on 2026-07-28.
     pub fn client_capabilities(&self) -> ClientCapabilities {
-        let declared =
-            self.declared(meta_key::CLIENT_CAPABILITIES, |handshake| &handshake.capabilities);
-        declared.and_then(|json| json.decode().ok()).unwrap_or_default()
+        self.declared_capabilities().and_then(|json| json.decode().ok()).unwrap_or_default()
     }
 
     /// The value that the builder's `.state(..)` got for `T`.
@@ -137,6 +147,10 @@ impl Call {
             self.prefix_len += prefix_len;
         }
         Self { mounted: Some(home), ..self }
+    }
+
+    fn declared_capabilities(&self) -> Option<RawJson> {
+        self.declared(meta_key::CLIENT_CAPABILITIES, |handshake| &handshake.capabilities)
     }
 
     fn declared(&self, key: &str, at_start: fn(&Handshake) -> &RawJson) -> Option<RawJson> {

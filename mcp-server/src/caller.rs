@@ -1,5 +1,6 @@
 use serde::Deserialize;
-use tandem_mcp_core::{JsonObject, RawObject, Revision};
+use tandem_mcp_core::protocol::ClientCapabilities;
+use tandem_mcp_core::{JsonObject, RawJson, RawObject, Revision};
 use tandem_mcp_transport::{Principal, Sender, SessionId, TransportContext};
 
 /// Who sent a request, as guards see it.
@@ -8,12 +9,13 @@ pub struct Caller {
     transport: TransportContext,
     revision: Revision,
     session_id: Option<SessionId>,
+    capabilities: Option<RawJson>,
 }
 
 impl Caller {
-    pub(crate) fn new(sender: &Sender, revision: Revision) -> Self {
+    pub(crate) fn new(sender: &Sender, revision: Revision, capabilities: Option<RawJson>) -> Self {
         let session_id = sender.session().and_then(|session| session.id());
-        Self { transport: sender.transport.clone(), revision, session_id }
+        Self { transport: sender.transport.clone(), revision, session_id, capabilities }
     }
 
     /// The authenticated caller. Nothing else about a caller is more than its own word.
@@ -29,6 +31,11 @@ impl Caller {
     /// The revision that the caller speaks.
     pub fn protocol_version(&self) -> Revision {
         self.revision
+    }
+
+    /// What the client says it can do. A stateless server knows this only on 2026-07-28.
+    pub fn client_capabilities(&self) -> Option<ClientCapabilities> {
+        self.capabilities.as_ref()?.decode().ok()
     }
 
     /// The id of the caller's HTTP session.

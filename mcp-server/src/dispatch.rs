@@ -68,7 +68,7 @@ fn respond(call: &Call, responder: Responder, outcome: Outcome, span: &Span) {
     }
 }
 
-fn encode(call: &Call, reply: Reply) -> Result<Message, RpcError> {
+pub(crate) fn encode(call: &Call, reply: Reply) -> Result<Message, RpcError> {
     let server = &call.server().0;
     let cache =
         if call.method().is_cacheable() { methods::cache_hint(call) } else { CacheHint::default() };

@@ -11,8 +11,9 @@ use tandem_mcp_core::protocol::{
     ResourceTemplateInfo, ToolInfo,
 };
 
+use crate::middleware::Chain;
 use crate::uri_template::UriTemplate;
-use crate::{Call, Guard, HandlerResult};
+use crate::{Call, Guard, HandlerResult, Need};
 
 /// One definition.
 pub(crate) struct Entry {
@@ -58,6 +59,8 @@ pub(crate) struct ToolEntry {
     pub(crate) info: ToolInfo,
     pub(crate) handler: Handler<CallToolResult>,
     pub(crate) guards: Guards,
+    pub(crate) middleware: Chain,
+    pub(crate) needs: Vec<Need>,
 }
 
 #[derive(Clone)]

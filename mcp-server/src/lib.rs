@@ -10,9 +10,11 @@ mod capacity;
 mod catalogue;
 mod context;
 mod define;
+mod detach;
 mod dispatch;
 mod entry;
 mod error;
+mod extension;
 mod guard;
 #[cfg(feature = "http")]
 mod http;
@@ -41,8 +43,10 @@ pub use define::{
     Arg, Args, Completer, Extract, HandlerFn, Handlers, IntoResult, Json, Prompt, Resource,
     Service, State, Step, Tool,
 };
+pub use detach::{Detached, DetachedEvent};
 pub use dispatch::Outcome;
 pub use error::{HandlerError, HandlerResult, OrMessage};
+pub use extension::{Extension, Need, ToolOption};
 pub use guard::{Access, Guard, Item};
 #[cfg(feature = "http")]
 pub use http::{Http, HttpBody, HttpListener, HttpService};

@@ -32,15 +32,20 @@ impl Call {
     }
 
     pub(crate) async fn send_progress(&self, progress: Progress) {
-        let full = {
+        let full = 'sent: {
             let Round { retry, token, last_progress } = &mut *self.shared.round.lock();
             let current = &retry.as_ref().unwrap_or(self).shared;
-            let Some(token) = token.get_or_init(|| progress_token(&current.request)) else {
-                return;
-            };
             if !progress.progress.is_finite() || *last_progress >= Some(progress.progress) {
                 return;
             }
+            if let Some(detachment) = self.shared.detachment.get() {
+                *last_progress = Some(progress.progress);
+                detachment.report(progress);
+                break 'sent None;
+            }
+            let Some(token) = token.get_or_init(|| progress_token(&current.request)) else {
+                return;
+            };
             *last_progress = Some(progress.progress);
             current.outbox.push(progress.to_message(token, current.revision));
             current.outbox.is_full().then(|| current.outbox.clone())
@@ -60,6 +65,10 @@ impl Call {
 
     /// False if nobody could get the message.
     pub(crate) async fn send(&self, message: Message) -> bool {
+        if self.is_detached() {
+            self.keep_pace(None).await;
+            return false;
+        }
         let outbox = self.in_round(|_, outbox| outbox.clone());
         let sent = outbox.push(message);
         self.keep_pace(Some(outbox)).await;

@@ -94,6 +94,9 @@ impl Run {
     async fn drive(mut self, round: &Call) -> Outcome {
         let mut cancelled = pin!(round.shared.outbox.cancelled());
         let ended = poll_fn(|cx| {
+            if self.call.is_detached() {
+                return Poll::Ready(None);
+            }
             if let Poll::Ready(outcome) = self.poll_outcome(cx) {
                 return Poll::Ready(Some(outcome));
             }
@@ -110,6 +113,12 @@ impl Run {
             }
         });
         match ended.await {
+            outcome if self.call.is_detached() => {
+                if let Some(outcome) = outcome {
+                    self.stage = Stage::Ended(Box::new(outcome));
+                }
+                crate::detach::hand_over(self)
+            }
             Some(outcome) => outcome,
             None => round.server().0.parking.park(self, round),
         }
@@ -124,7 +133,15 @@ impl Run {
         }
     }
 
-    fn poll_outcome(&mut self, cx: &mut Context<'_>) -> Poll<Outcome> {
+    /// Cancels the handler, and waits until it has stopped.
+    pub(crate) async fn cancel(mut self) {
+        self.call.shared.ended.raise();
+        if let Stage::Working(Work { on_cancel: OnCancel::Finish, .. }) = self.stage {
+            _ = poll_fn(|cx| self.poll_outcome(cx)).await;
+        }
+    }
+
+    pub(crate) fn poll_outcome(&mut self, cx: &mut Context<'_>) -> Poll<Outcome> {
         if let Stage::Working(work) = &mut self.stage {
             let outcome = std::task::ready!(work.future.as_mut().poll(cx));
             self.stage = Stage::Gone;

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use tandem_mcp_core::protocol::{CacheHint, Implementation};
 use tandem_mcp_core::rpc::Notification;
-use tandem_mcp_core::{JsonObject, RawJson, Revision};
+use tandem_mcp_core::{RawJson, Revision};
 use tandem_mcp_transport::{Error, ErrorKind, Incoming, Limits, Sender, Service};
 
 use crate::ask::Parking;
@@ -16,7 +16,7 @@ use crate::entry::Guards;
 use crate::methods::Custom;
 use crate::middleware::Chain;
 use crate::subscribers::{Subscribers, Topic};
-use crate::{Handlers, ServerBuilder, dispatch, methods};
+use crate::{Extension, Handlers, ServerBuilder, dispatch, methods};
 
 /// An MCP server. Clones are handles to the same one, which can serve any number of transports.
 ///
@@ -58,7 +58,7 @@ pub(crate) struct Settings {
     pub(crate) page_size: usize,
     pub(crate) limits: Limits,
     pub(crate) server_limits: ServerLimits,
-    pub(crate) extensions: JsonObject,
+    pub(crate) extensions: Vec<Arc<dyn Extension>>,
     pub(crate) custom: Custom,
 }
 

@@ -55,6 +55,12 @@ impl Method {
         match self {
             Self::CallTool | Self::GetPrompt => Some("name"),
             Self::ReadResource => Some("uri"),
+            // https://modelcontextprotocol.io/seps/2663-tasks-extension#streamable-http-routing-headers
+            Self::Other(name)
+                if matches!(&**name, "tasks/get" | "tasks/update" | "tasks/cancel") =>
+            {
+                Some("taskId")
+            }
             _ => None,
         }
     }

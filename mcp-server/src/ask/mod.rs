@@ -45,7 +45,7 @@ impl Call {
     /// Whether a question that needs `ability` could be asked.
     pub(crate) fn can_ask(&self, ability: Ability) -> Result<(), AskError> {
         let revision = self.protocol_version();
-        if self.shared.sender.is_stateless() {
+        if self.shared.sender.is_stateless() && !self.is_detached() {
             Err(AskError::stateless())
         } else if revision < ability.since() || !self.client_capabilities().has(ability) {
             Err(AskError::not_declared(ability, revision))
@@ -121,7 +121,7 @@ impl Call {
             answer = tokio::time::timeout(timeout, wait) => {
                 answer.unwrap_or_else(|_| Err(AskError::timeout(timeout)))
             }
-            () = self.shared.sender.closing.raised() => Err(AskError::closed()),
+            () = self.shared.sender.closing.raised(), if !self.is_detached() => Err(AskError::closed()),
         }
     }
 

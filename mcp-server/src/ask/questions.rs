@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use tandem_mcp_core::RawObject;
 use tandem_mcp_core::protocol::{InputRequest, round_key};
+use tandem_mcp_core::{RawJson, RawObject};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -23,6 +23,8 @@ pub(crate) struct Questions {
 struct Asked {
     open: BTreeMap<String, Open>,
     count: usize,
+    /// How many times a question has been put, repeats included.
+    put: usize,
     /// The keys whose early answers have been taken, since one answer is one consent.
     answered_early: Vec<String>,
     waits: usize,
@@ -31,6 +33,7 @@ struct Asked {
 }
 
 struct Open {
+    number: usize,
     request: InputRequest,
     patience: Duration,
     /// Whether the client has been shown it, and so can answer it.
@@ -69,16 +72,27 @@ impl Call {
         patience: Duration,
     ) -> Result<RawObject, AskError> {
         let (answer, answered) = oneshot::channel();
-        let open = Open { request: request.clone(), patience, shown: false, answer };
-        self.with_asked(|asked| asked.open.insert(key.to_owned(), open));
-        let driver = self.shared.questions.lock().driver.take();
-        driver.into_iter().for_each(Waker::wake);
+        self.with_asked(|asked| {
+            asked.put += 1;
+            let (number, request) = (asked.put, request.clone());
+            let open = Open { number, request, patience, shown: false, answer };
+            asked.open.insert(key.to_owned(), open)
+        });
+        self.wake_driver();
         answered.await.map_err(|_| AskError::cancelled())
     }
 
-    /// Ready when the handler waits on a question.
+    pub(crate) fn wake_driver(&self) {
+        let driver = self.shared.questions.lock().driver.take();
+        driver.into_iter().for_each(Waker::wake);
+    }
+
+    /// Ready when the handler waits on a question, or has been detached.
     pub(crate) fn poll_questions(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut questions = self.shared.questions.lock();
+        if self.is_detached() {
+            return Poll::Ready(());
+        }
         if let Some(asked) = &mut questions.asked {
             asked.open.retain(|_, open| !open.answer.is_closed());
             if !asked.open.is_empty() {
@@ -102,9 +116,30 @@ impl Call {
     /// Hands over the answers in `retry`. A question that has none stays open for the next round.
     pub(super) fn take_answers(&self, retry: &Call) {
         let Some(answers) = answers(retry) else { return };
+        self.deliver(|key, open| answers.raw(key).filter(|_| open.shown));
+    }
+
+    /// The open questions under keys that are never used again. `cx` is woken when they change.
+    pub(crate) fn numbered_questions(
+        &self,
+        cx: &mut Context<'_>,
+    ) -> BTreeMap<String, InputRequest> {
+        let mut questions = self.shared.questions.lock();
+        questions.driver = Some(cx.waker().clone());
+        let Some(asked) = &mut questions.asked else { return BTreeMap::new() };
+        asked.open.retain(|_, open| open.answer.poll_closed(cx).is_pending());
+        asked.open.values().map(|open| (open.numbered_key(), open.request.clone())).collect()
+    }
+
+    /// Hands over answers to [`numbered_questions`](Self::numbered_questions).
+    pub(crate) fn answer_numbered(&self, answers: &RawObject) {
+        self.deliver(|_, open| answers.raw(&open.numbered_key()));
+    }
+
+    fn deliver(&self, answer_to: impl Fn(&str, &Open) -> Option<RawJson>) {
         self.with_asked(|asked| {
             for (key, open) in std::mem::take(&mut asked.open) {
-                match answers.raw(&key).filter(|_| open.shown).map(RawObject::split) {
+                match answer_to(&key, &open).map(RawObject::split) {
                     Some(Ok(answer)) => _ = open.answer.send(answer),
                     _ => _ = asked.open.insert(key, open),
                 }
@@ -129,6 +164,12 @@ impl Call {
 
     fn with_asked<T>(&self, change: impl FnOnce(&mut Asked) -> T) -> T {
         change(self.shared.questions.lock().asked.get_or_insert_default())
+    }
+}
+
+impl Open {
+    fn numbered_key(&self) -> String {
+        format!("input-{}", self.number)
     }
 }
 

@@ -13,6 +13,7 @@ use tandem_mcp_core::{Method, RawJson};
 use crate::entry::{
     CompleterEntry, CompleterOwner, EntryKind, PromptEntry, ResourceEntry, TemplateEntry, ToolEntry,
 };
+use crate::{Extension, Need};
 
 #[derive(Default)]
 pub(crate) struct Catalogue {
@@ -65,7 +66,9 @@ pub(crate) enum Addition {
 impl From<EntryKind> for Addition {
     fn from(entry: EntryKind) -> Self {
         match entry {
-            EntryKind::Tool(tool) => Self::Tool(Registered::own(tool)),
+            EntryKind::Tool(tool) => {
+                Self::Tool(Registered { chain: tool.middleware.clone(), ..Registered::own(tool) })
+            }
             EntryKind::Prompt(prompt) => Self::Prompt(Registered::own(prompt)),
             EntryKind::Resource(resource) => Self::Resource(Registered::own(resource)),
             EntryKind::Template(template) => Self::Template(Registered::own(template)),
@@ -114,7 +117,11 @@ impl Catalogue {
     }
 
     /// Applies all of a change or none of it, and returns the lists that it changed.
-    fn apply(&mut self, change: Change) -> Result<HashSet<List>, String> {
+    fn apply(
+        &mut self,
+        change: Change,
+        extensions: &[Arc<dyn Extension>],
+    ) -> Result<HashSet<List>, String> {
         self.templates_by_prefix.take();
         let mut additions = match change {
             Change::Add(additions) => additions,
@@ -130,6 +137,7 @@ impl Catalogue {
         // A completer may be named before its prompt or template.
         additions.sort_by_key(|addition| matches!(addition, Addition::Completer(_)));
         self.check(&additions)?;
+        self.check_needs(&additions, extensions)?;
         Ok(additions.into_iter().filter_map(|addition| self.add(addition)).collect())
     }
 
@@ -149,6 +157,39 @@ impl Catalogue {
                 }
             },
         })
+    }
+
+    fn check_needs(
+        &self,
+        additions: &[Addition],
+        extensions: &[Arc<dyn Extension>],
+    ) -> Result<(), String> {
+        let serves = |addition: &Addition, uri: &str| match addition {
+            Addition::Resource(fixed) => fixed.entry.info.uri == uri,
+            Addition::Template(family) => family.entry.template.matches(uri).is_some(),
+            _ => false,
+        };
+        let has_resource = |uri: &str| {
+            self.resources.get(uri).is_some()
+                || self.templates.iter().any(|family| family.entry.template.matches(uri).is_some())
+                || additions.iter().any(|addition| serves(addition, uri))
+        };
+        for addition in additions {
+            let Addition::Tool(Registered { entry: tool, .. }) = addition else { continue };
+            for need in &tool.needs {
+                let lack = match need {
+                    Need::Extension(id) if extensions.iter().all(|it| it.id() != id) => {
+                        format!("the extension `{id}`; give it to the builder's `.extension(..)`")
+                    }
+                    Need::Resource(uri) if !has_resource(uri) => {
+                        format!("the resource `{uri}`; add that too")
+                    }
+                    _ => continue,
+                };
+                return Err(format!("the tool `{}` needs {lack}", tool.info.name));
+            }
+        }
+        Ok(())
     }
 
     fn add(&mut self, addition: Addition) -> Option<List> {

@@ -28,7 +28,7 @@ impl Server {
     pub(crate) fn change(&self, change: Change) -> Result<bool, String> {
         let parents: Vec<_> = self.parents().collect();
         let passed_on = (!parents.is_empty()).then(|| change.clone());
-        let changed = self.0.catalogue.write().apply(change)?;
+        let changed = self.0.catalogue.write().apply(change, &self.0.settings.extensions)?;
         for &list in &changed {
             self.0.subscribers.publish(&Topic::List(list), |_| true);
         }

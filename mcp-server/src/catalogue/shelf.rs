@@ -48,7 +48,7 @@ pub(crate) struct Registered<E: Listed> {
     pub(crate) position: u64,
     /// The mounted server that it comes from.
     pub(crate) home: Option<Arc<Home>>,
-    /// The middleware of the mounted servers on the way to it.
+    /// The middleware of the mounted servers on the way to it, and then its own.
     pub(crate) chain: Chain,
 }
 

@@ -167,7 +167,8 @@ impl AsyncContext {
 
     shared_methods!();
 
-    pub(super) fn call(&self) -> &Call {
+    /// The request, as middleware sees it.
+    pub fn call(&self) -> &Call {
         &self.call
     }
 

@@ -141,7 +141,8 @@ impl SyncContext {
 
     shared_methods!();
 
-    fn call(&self) -> &Call {
+    /// The request, as middleware sees it.
+    pub fn call(&self) -> &Call {
         self.inner.call()
     }
 
@@ -160,7 +161,8 @@ impl SyncContext {
         self.wait(answer)?
     }
 
-    pub(super) fn wait<F: Future>(&self, work: F) -> Result<F::Output, AskError> {
+    /// Waits on this thread for async work, such as an extension's. It fails in async code.
+    pub fn wait<F: Future>(&self, work: F) -> Result<F::Output, AskError> {
         block_on(&self.runtime, "`AsyncContext`", work).map_err(AskError::from_transport)
     }
 }

@@ -8,7 +8,9 @@ use tandem_mcp_core::{JsonObject, RawJson};
 use super::builder::{Definition, States, handler_methods, listing_methods};
 use super::function::Finish;
 use crate::entry::{EntryKind, Guards, ToolEntry};
+use crate::middleware::{Chain, Middleware};
 use crate::schema::{Checks, Validator};
+use crate::{Need, ToolOption};
 
 /// A function that a model can call. `#[tool]` writes this builder for you.
 ///
@@ -29,13 +31,16 @@ pub struct Tool {
     info: ToolInfo,
     definition: Definition<CallToolResult>,
     guards: Guards,
+    middleware: Chain,
+    needs: Vec<Need>,
 }
 
 impl Tool {
     /// A tool by the name that clients call it.
     pub fn new(name: impl Into<String>) -> Self {
         let info = ToolInfo::new(name, RawJson::EMPTY_OBJECT);
-        Self { info, definition: Definition::default(), guards: Guards::new() }
+        let (definition, guards, middleware, needs) = Default::default();
+        Self { info, definition, guards, middleware, needs }
     }
 
     handler_methods!(CallToolResult);
@@ -92,6 +97,23 @@ impl Tool {
         self
     }
 
+    /// Applies an extension's option.
+    pub fn with(self, option: impl ToolOption) -> Self {
+        option.apply(self)
+    }
+
+    /// Wraps the calls of this tool alone, inside the server's middleware.
+    pub fn middleware(mut self, middleware: impl Middleware) -> Self {
+        self.middleware.push(Arc::new(middleware));
+        self
+    }
+
+    /// Makes it an error to add the tool to a server that lacks this.
+    pub fn needs(mut self, need: Need) -> Self {
+        self.needs.push(need);
+        self
+    }
+
     fn hints(&mut self) -> &mut ToolAnnotations {
         self.info.annotations.get_or_insert_default()
     }
@@ -101,7 +123,7 @@ impl Tool {
     }
 
     pub(super) fn into_kind(self, states: &mut States) -> Result<EntryKind, String> {
-        let Self { mut info, definition, guards } = self;
+        let Self { mut info, definition, guards, middleware, needs } = self;
         if let Some((schema, _)) = &definition.declared.written
             && !schema.decode::<serde_json::Value>().is_ok_and(|root| root["type"] == "object")
         {
@@ -112,7 +134,8 @@ impl Tool {
 
         let finish = info.output_schema.as_ref().map(enforce).transpose()?.flatten();
         info.output_schema = info.output_schema.or_else(function.output_schema);
-        Ok(EntryKind::Tool(ToolEntry { info, handler: function.bind(signature, finish), guards }))
+        let handler = function.bind(signature, finish);
+        Ok(EntryKind::Tool(ToolEntry { info, handler, guards, middleware, needs }))
     }
 }
 

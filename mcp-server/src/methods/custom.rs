@@ -81,7 +81,7 @@ pub(crate) fn notified(server: &Server, notification: Notification, sender: &Sen
     let Ok(place) = server.0.capacity.handlers.take() else {
         return tracing::warn!(%method, "a notification is dropped: too many handlers are running");
     };
-    let caller = Caller::new(sender, sender.assumed_revision().unwrap_or(Revision::LATEST));
+    let caller = Caller::new(sender, sender.assumed_revision().unwrap_or(Revision::LATEST), None);
     server.0.capacity.detach(async move {
         match listener(caller, &params) {
             Ok(work) => work.await,

@@ -80,7 +80,7 @@ fn capabilities(call: &Call) -> ServerCapabilities {
     capabilities.prompts = server.offers(List::Prompts).then_some(list);
     capabilities.resources = server.offers(List::Resources).then_some(resources);
     capabilities.completions = server.completes().then(JsonObject::new);
-    capabilities.extensions = Some(settings.extensions.clone()).filter(|all| !all.is_empty());
+    capabilities.extensions = server.declared_extensions(revision);
     capabilities.adapt(revision);
     capabilities
 }

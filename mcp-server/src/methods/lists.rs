@@ -3,7 +3,7 @@
 use tandem_mcp_core::protocol::{CacheHint, CacheScope};
 use tandem_mcp_core::{Method, RawJson, Reply, RpcError};
 
-use super::invoke::as_guards_see;
+use super::invoke::{as_guards_see, locate};
 use crate::catalogue::{Catalogue, Listed, Listing, Shelf, encode};
 use crate::entry::ResourceEntry;
 use crate::run::{OnCancel, start};
@@ -32,13 +32,31 @@ pub(super) async fn resources(call: &Call) -> Outcome {
     }
     let listing = call.server().0.catalogue.read().resources.listing(call.protocol_version());
     let listed = (FIRST_LISTED..).zip(&listed).skip_while(|&(position, _)| position < from);
-    Ok(Reply::Page(page::<ResourceEntry>(call, visible(call, &listing, from).chain(listed))))
+    Ok(Reply::Page(page(call, ResourceEntry::MEMBER, visible(call, &listing, from).chain(listed))))
+}
+
+impl Call {
+    /// For a list method of one's own: the page of `items`, each an object, that this request's
+    /// cursor asks for. It holds them under `member`, and `nextCursor` unless it is the last.
+    pub fn page<'a>(
+        &self,
+        member: &str,
+        items: impl IntoIterator<Item = &'a RawJson>,
+    ) -> Result<RawJson, RpcError> {
+        let from = cursor(self)?;
+        Ok(page(self, member, (0..).zip(items).skip_while(|&(position, _)| position < from)))
+    }
+
+    /// Whether the server has a resource at `uri` that its guards let this caller read.
+    pub fn may_read(&self, uri: &str) -> bool {
+        locate(self, uri).is_ok()
+    }
 }
 
 fn registered_only<E: Listed>(call: &Call, shelf: fn(&Catalogue) -> &Shelf<E>) -> Outcome {
     let from = cursor(call)?;
     let listing = shelf(&call.server().0.catalogue.read()).listing(call.protocol_version());
-    let make = || page::<E>(call, visible(call, &listing, from));
+    let make = || page(call, E::MEMBER, visible(call, &listing, from));
     let same_for_all = !listing.guarded && call.server().0.home.guards.is_empty();
     Ok(Reply::Page(if from == 0 && same_for_all {
         listing.first_page.get_or_init(make).clone()
@@ -70,7 +88,7 @@ fn visible<'a, E: Listed>(
         .map(|(registered, json)| (registered.position, json))
 }
 
-fn page<'a, E: Listed>(call: &Call, items: impl Iterator<Item = (u64, &'a RawJson)>) -> RawJson {
+fn page<'a>(call: &Call, member: &str, items: impl Iterator<Item = (u64, &'a RawJson)>) -> RawJson {
     let settings = &call.server().0.settings;
     let (mut count, mut bytes) = (0, 0);
     let mut fits = |(_, json): &(u64, &RawJson)| {
@@ -80,7 +98,7 @@ fn page<'a, E: Listed>(call: &Call, items: impl Iterator<Item = (u64, &'a RawJso
     let mut items = items.peekable();
     RawJson::object(|page| {
         let on_page = std::iter::from_fn(|| items.next_if(&mut fits));
-        page.objects(E::MEMBER, on_page, |item, (_, json)| _ = item.splice(json));
+        page.objects(member, on_page, |item, (_, json)| _ = item.splice(json));
         page.optional("nextCursor", &items.peek().map(|(position, _)| position.to_string()));
     })
 }

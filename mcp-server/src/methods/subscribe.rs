@@ -41,6 +41,7 @@ pub(super) fn unsubscribe(call: &Call) -> Outcome {
 /// See [subscriptions](https://modelcontextprotocol.io/specification/2026-07-28/basic/patterns/subscriptions).
 pub(super) async fn listen(call: &Call) -> Outcome {
     let (server, outbox, id) = (&call.server().0, &call.shared.outbox, &call.shared.request.id);
+    server.settings.extensions.iter().try_for_each(|extension| extension.check_listen(call))?;
     if !outbox.streams() {
         return Err(RpcError::invalid_request(
             "subscriptions/listen needs a stream, but this reply can only be plain JSON",
