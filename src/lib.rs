@@ -58,3 +58,7 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = include_str!("../docs/servers.md")]
 struct ServersGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/clients.md")]
+struct ClientsGuide;

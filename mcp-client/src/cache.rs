@@ -46,8 +46,10 @@ pub(crate) struct Slot(Box<Key>, u64);
 
 impl Cache {
     pub(crate) fn look_up(&self, request: &Request) -> Result<RawObject, Option<Slot>> {
-        let Request { method, target, rest, options, .. } = request;
-        if !method.is_cacheable() || !options.meta.is_empty() || options.capabilities.is_some() {
+        let Request { method, target, arguments, rest, options } = request;
+        let is_special =
+            arguments.is_some() || !options.meta.is_empty() || options.capabilities.is_some();
+        if !method.is_cacheable() || is_special {
             return Err(None);
         }
         let key = Key { method: method.clone(), target: target.clone(), rest: rest.clone() };

@@ -201,8 +201,7 @@ impl Client {
     /// Closes the connection for every clone, and waits until the session is deleted or the
     /// child's processes have ended. Calls in flight fail.
     pub async fn close(&self) {
-        drop(self.shared.parting.write().await);
-        self.shared.shut();
+        self.shared.part().await;
         self.live().link.wire().close().await;
     }
 
@@ -254,6 +253,11 @@ impl Client {
 }
 
 impl Shared {
+    async fn part(&self) {
+        let _all_sent = self.parting.write().await;
+        self.shut();
+    }
+
     fn shut(&self) {
         self.hub.end(Error::new(ErrorKind::Closed, "the client was closed"), true);
         self.live.borrow().link.wire().stop();
@@ -262,7 +266,11 @@ impl Shared {
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        self.0.shut();
+        if self.0.parting.try_write().is_ok() {
+            return self.0.shut();
+        }
+        let shared = self.0.clone();
+        self.0.runtime.spawn(async move { shared.part().await });
     }
 }
 

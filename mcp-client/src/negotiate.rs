@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use futures_util::future::maybe_done;
 use tandem_mcp_core::protocol::{DiscoverResult, InitializeResult, meta_key};
 use tandem_mcp_core::{Method, RawJson, Revision, RpcError};
 use tandem_mcp_transport::client::Link;
@@ -32,7 +33,7 @@ struct Negotiation<'a> {
     link: Option<Arc<Link>>,
 }
 
-/// Connects. Without `probe` it goes straight to the handshake.
+/// Connects. Without `probe` it keeps the transport, and goes straight to the handshake.
 pub(crate) async fn open(hub: &Arc<Hub>, target: &mut Target, probe: bool) -> Result<Live, Error> {
     let mut negotiation = Negotiation { hub, target, link: None };
     let timer = Timer::of(hub, "startup_timeout", hub.settings.startup_timeout);
@@ -60,7 +61,7 @@ impl Negotiation<'_> {
         if error.is_closed() && probed && self.target.respawns() {
             // Some older servers exit at a method that they do not know.
             self.attempt(false).await
-        } else if matches!(status, Some(400 | 404 | 405)) && self.target.fall_back() {
+        } else if probe && matches!(status, Some(400 | 404 | 405)) && self.target.fall_back() {
             match self.attempt(false).await {
                 Err(second) if second.http_status().is_some() && !second.is_unauthorized() => {
                     Err(error)
@@ -97,16 +98,7 @@ impl Negotiation<'_> {
         match probe.transpose()? {
             Some(Probe::Discovered(live)) => Ok(agreed(*live)),
             Some(Probe::Handshake(revision)) => shake_hands(hub, link, revision).await,
-            None => match shake_hands(hub, link, None).await {
-                // It may be a server without a handshake that was only slow to start.
-                Err(error) if error.kind() == ErrorKind::Peer => {
-                    match tokio::time::timeout(hub.settings.probe_timeout, probing).await {
-                        Ok(Ok(Probe::Discovered(live))) => Ok(agreed(*live)),
-                        _ => Err(error),
-                    }
-                }
-                outcome => outcome,
-            },
+            None => shake_hands_unless(hub, link, probing).await,
         }
     }
 }
@@ -192,6 +184,27 @@ async fn shake_hands(
     link.notify(&Method::Initialized, |_| {}).await?;
     live.restore(hub).await?;
     Ok(live)
+}
+
+/// After silence. It may still be a server without a handshake that was only slow to start.
+async fn shake_hands_unless(
+    hub: &Arc<Hub>,
+    link: &Arc<Link>,
+    probing: impl Future<Output = Result<Probe, Error>>,
+) -> Result<Live, Error> {
+    let (mut probing, mut shaking) =
+        (pin!(maybe_done(probing)), pin!(shake_hands(hub, link, None)));
+    let outcome = tokio::select! {
+        outcome = &mut shaking => outcome,
+        () = &mut probing => shaking.await,
+    };
+    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Peer) {
+        _ = tokio::time::timeout(hub.settings.probe_timeout, &mut probing).await;
+        if let Some(Ok(Probe::Discovered(live))) = probing.take_output() {
+            return Ok(agreed(*live));
+        }
+    }
+    outcome
 }
 
 async fn initialize(

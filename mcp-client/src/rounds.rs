@@ -13,7 +13,7 @@ use tandem_mcp_core::{Method, RawJson, RawObject};
 use tandem_mcp_transport::{Error, ErrorKind};
 
 use crate::request::malformed;
-use crate::watch::Watch;
+use crate::watch::{Sink, Watch};
 use crate::{CallInfo, Client, Interim};
 
 type Questions = BTreeMap<String, InputRequest>;
@@ -39,6 +39,10 @@ impl Client {
                 let most = settings.max_rounds;
                 let problem = format!("the server asked more often than the max_rounds of {most}");
                 return Err(Error::new(ErrorKind::Protocol, problem));
+            }
+            if matches!(watch.sink, Sink::Caller(_)) {
+                // Lets the caller see the events so far before any question.
+                tokio::task::yield_now().await;
             }
             if round.questions.is_empty() {
                 // The server is only asking for time.
@@ -143,7 +147,7 @@ impl Drop for Round<'_> {
             self.questions.keys().for_each(|key| _ = all.value(key, &ElicitResult::cancel()));
         });
         let (client, watch, reply) =
-            (self.client.clone(), self.watch.clone(), self.reply(&dismissals));
+            (self.client.weak(), self.watch.clone(), self.reply(&dismissals));
         self.client.before_closing(async move { _ = client.exchange(&watch, &reply).await });
     }
 }

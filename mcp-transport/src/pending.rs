@@ -53,6 +53,12 @@ impl Pending {
         waiters.0.get(&id.as_i64()?)?.listener.clone()
     }
 
+    /// The requests that still wait.
+    pub fn ids(&self) -> Vec<RequestId> {
+        let Table::Open(waiters) = &*self.table.lock() else { return Vec::new() };
+        waiters.0.keys().map(|&id| id.into()).collect()
+    }
+
     /// Fails every request, now and later, with the first `cause` given.
     pub fn close(&self, cause: Error) {
         let mut table = self.table.lock();

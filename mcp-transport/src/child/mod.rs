@@ -124,7 +124,9 @@ impl Spawner {
                 tended.end(Error::new(ErrorKind::Closed, format!("`{name}` {fate}{remarks}")));
             }
             process.stop().await;
-            draining.abort();
+            if !draining.is_finished() && timeout(EXIT_WAIT, &mut draining).await.is_err() {
+                draining.abort();
+            }
         });
         Ok(Link::new(wire.clone(), Lines(wire)))
     }

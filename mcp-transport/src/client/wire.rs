@@ -1,7 +1,7 @@
 use std::sync::{Arc, OnceLock};
 
 use tandem_mcp_core::Revision;
-use tandem_mcp_core::rpc::{BadFrame, Frame};
+use tandem_mcp_core::rpc::{BadFrame, Frame, Message};
 
 use super::SessionExpired;
 use crate::{
@@ -64,6 +64,12 @@ impl Wire {
 
     /// Starts an orderly close.
     pub fn stop(&self) {
+        // The end of its input tells a server to finish what it has, not to give it up.
+        if self.kind() != TransportKind::Http && self.revision().is_some() {
+            for id in self.session().pending().ids() {
+                self.queue().push(Message::cancellation(&id));
+            }
+        }
         self.end(Error::new(ErrorKind::Closed, "the client was closed"));
         self.stopping.raise();
     }

@@ -91,14 +91,19 @@ impl HttpClient {
         Ok(Response::from_parts(head, body.collect(limit).await?))
     }
 
-    pub(super) fn proxy_for(&self, url: &Url, origin: &Uri) -> Result<Option<Intercept>, Error> {
+    pub(super) fn proxy_for(
+        &self,
+        url: &Url,
+        origin: &Uri,
+        from_variables: fn() -> Matcher,
+    ) -> Result<Option<Intercept>, Error> {
         let is_loopback = match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            _ => url.domain() == Some("localhost"),
+            Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+            Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unspecified(),
+            _ => url.domain().is_some_and(|name| name.rsplit('.').next() == Some("localhost")),
         };
         let matcher = match &self.proxy {
-            Proxy::FromVariables if !is_loopback => Matcher::from_env(),
+            Proxy::FromVariables if !is_loopback => from_variables(),
             Proxy::Always(proxy) => Matcher::builder().all(proxy).build_lossy(),
             _ => return Ok(None),
         };
@@ -166,5 +171,29 @@ impl fmt::Debug for HttpClient {
     /// Without the proxy's URL, which may hold a password.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HttpClient").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn proxy_variables_hold_for_all_but_loopback() {
+        let variables = || Matcher::builder().all("proxy.test:3128").no("inner.test").build_lossy();
+        let is_proxied = |client: HttpClient, url: &str| {
+            let proxy = client.proxy_for(&url.parse().unwrap(), &url.parse().unwrap(), variables);
+            proxy.map(|proxy| proxy.is_some()).ok()
+        };
+        assert_eq!(is_proxied(HttpClient::new(), "https://outer.test"), Some(true));
+        assert_eq!(is_proxied(HttpClient::new().no_proxy(), "https://outer.test"), Some(false));
+        for direct in
+            ["http://inner.test", "http://localhost:1", "http://127.0.0.2", "http://[::1]"]
+        {
+            assert_eq!(is_proxied(HttpClient::new(), direct), Some(false), "{direct}");
+        }
+        for unusable in ["socks5://proxy.test", "not a URL"] {
+            assert_eq!(is_proxied(HttpClient::new().proxy(unusable), "https://outer.test"), None);
+        }
     }
 }

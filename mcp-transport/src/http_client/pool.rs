@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
-use http::header::{HOST, PROXY_AUTHORIZATION};
+use http::header::{HOST, PROXY_AUTHORIZATION, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
 use http_body::Body as _;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
-use hyper_util::client::proxy::matcher::Intercept;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use parking_lot::Mutex;
 use tokio::task::coop::unconstrained;
 use url::{Position, Url};
@@ -28,6 +28,9 @@ use crate::{Error, ErrorKind};
 /// closing would fail with no way to tell whether it ran.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const MOST_IDLE: usize = 256;
+/// Many firewalls refuse a request that names none.
+const PRODUCT: HeaderValue =
+    HeaderValue::from_static(concat!("tandem-mcp/", env!("CARGO_PKG_VERSION")));
 
 pub(super) struct Pool {
     client: HttpClient,
@@ -79,7 +82,7 @@ impl Pool {
     pub(super) fn new(client: HttpClient, url: &Url) -> Result<Arc<Self>, Error> {
         let origin = parse_part(&url[..Position::AfterPort])?;
         let host = parse_part(&url[Position::BeforeHost..Position::AfterPort])?;
-        let proxy = client.proxy_for(url, &origin)?;
+        let proxy = client.proxy_for(url, &origin, Matcher::from_env)?;
         Ok(Arc::new(Self { client, origin, host, proxy, idle: Mutex::default() }))
     }
 
@@ -96,6 +99,7 @@ impl Pool {
         body: Bytes,
     ) -> Result<Response<Body>, Error> {
         headers.entry(HOST).or_insert_with(|| self.host.clone());
+        headers.entry(USER_AGENT).or_insert(PRODUCT);
         if let Some(credentials) = self.forwarder().and_then(Intercept::basic_auth) {
             headers.insert(PROXY_AUTHORIZATION, credentials.clone());
         }

@@ -49,7 +49,7 @@ async fn a_reply_that_could_be_misread_fails_its_call() {
     let deep = format!(r#""result":{{"a":{}{}}}"#, "[".repeat(200), "]".repeat(200));
     let cases = [
         (r#""result":{},"error":{"code":1,"message":""}"#, "exactly one"),
-        (r#""result":{},"result":{}"#, "duplicate"),
+        (r#""result":{},"result":{}"#, "twice"),
         (r#""result":{"resultType":"later"}"#, "later"),
         (r#""result":{"resultType":7}"#, "resultType"),
         (r#""result":{"content":7}"#, "content"),
@@ -168,4 +168,14 @@ async fn dropping_the_client_closes_its_output() {
     let (client, mut pipe) = Pipe::connect(builder(), NEW).await;
     drop(client);
     assert_eq!(pipe.line().await, None);
+}
+
+#[tokio::test]
+async fn closing_cancels_the_calls_in_flight() {
+    let (client, mut pipe) = Pipe::connect(builder(), NEW).await;
+    let call = spawn(client.call_tool("t", ()));
+    let request = pipe.next().await;
+    let ((), cancellation) = tokio::join!(client.close(), pipe.expect("notifications/cancelled"));
+    assert_eq!(cancellation["params"]["requestId"], request["id"]);
+    assert!(call.await.unwrap().unwrap_err().is_closed());
 }

@@ -225,3 +225,16 @@ async fn only_a_server_with_a_handshake_is_told_of_changed_roots() {
         pipe.assert_quiet(client).await;
     }
 }
+
+#[tokio::test]
+async fn earlier_events_come_before_a_rounds_question() {
+    let (builder, questions) = waiting();
+    let (client, mut pipe) = Pipe::connect(builder, NEW).await;
+    let mut call = client.call_tool("t", ()).stream();
+    let (event, ()) = tokio::join!(call.next(), async {
+        let request = pipe.next().await;
+        let asking = result(&request, round(json!({"k": form()})));
+        pipe.send(format!("{}\n{asking}", progress(&request, 1))).await;
+    });
+    assert!(event.unwrap().is_ok() && questions.is_empty());
+}

@@ -143,3 +143,16 @@ async fn progress_on_the_get_stream_finds_its_call() {
     });
     assert!(matches!(event, Some(Ok(CallEvent::Progress(_)))));
 }
+
+#[tokio::test]
+async fn a_failed_renewal_is_left_to_the_next_call() {
+    let (client, mut web) = Web::connect(builder(), OLD).await;
+    let call = spawn(client.call_tool("t", ()));
+    web.expect("tools/call").await.status(404);
+    web.expect("initialize").await.status(404);
+    assert_eq!(call.await.unwrap().unwrap_err().http_status().unwrap(), 404);
+    let call = spawn(client.call_tool("t", ()));
+    web.open_session("second").await;
+    web.expect("tools/call").await.answer(text(""));
+    call.await.unwrap().unwrap();
+}
