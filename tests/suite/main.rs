@@ -2,5 +2,8 @@
 
 mod client;
 mod handlers;
+mod matrix;
+mod sketches;
+mod support;
 mod teardown;
 mod visit;

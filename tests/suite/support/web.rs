@@ -1,0 +1,178 @@
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use axum::body::Body;
+use http::{HeaderMap, Request};
+use http_body_util::BodyExt;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use serde_json::{Value, json};
+use tandem_mcp::{Http, HttpService, Principal, Server};
+use tower_service::Service;
+
+use super::{Like, NEWEST, initialize, newest, soon};
+
+/// An HTTP client. Without a socket, paused time works, and dropping a reply closes its connection.
+#[derive(Clone)]
+pub(crate) struct Web {
+    way: Way,
+    url: String,
+    headers: BTreeMap<String, String>,
+    user: Option<Principal>,
+}
+
+#[derive(Clone)]
+enum Way {
+    Direct(HttpService),
+    Socket(Box<Client<HttpConnector, Body>>),
+}
+
+pub(crate) struct Reply {
+    pub(crate) status: u16,
+    pub(crate) version: http::Version,
+    /// The id of the last event that had one.
+    pub(crate) last_id: String,
+    headers: HeaderMap,
+    body: Body,
+    unread: String,
+}
+
+impl Web {
+    pub(crate) fn to(server: &Server, http: Http) -> Self {
+        Self::direct(server.http_service(http))
+    }
+
+    pub(crate) fn direct(service: HttpService) -> Self {
+        Self::new(Way::Direct(service), "/mcp")
+    }
+
+    pub(crate) fn socket(url: &str, http2: bool) -> Self {
+        let client = Client::builder(TokioExecutor::new()).http2_only(http2).build_http();
+        Self::new(Way::Socket(Box::new(client)), url)
+    }
+
+    fn new(way: Way, url: &str) -> Self {
+        Self { way, url: url.to_owned(), headers: BTreeMap::new(), user: None }
+            .with("content-type", "application/json")
+            .with("accept", "application/json, text/event-stream")
+    }
+
+    /// With this header, or without it if `value` is empty.
+    pub(crate) fn with(&self, name: &str, value: &str) -> Self {
+        let mut web = self.clone();
+        web.headers.insert(name.to_owned(), value.to_owned());
+        web
+    }
+
+    /// At this path rather than `/mcp`.
+    pub(crate) fn at(&self, path: &str) -> Self {
+        Self { url: format!("{}{path}", self.url.trim_end_matches("/mcp")), ..self.clone() }
+    }
+
+    /// As if an HTTP layer had authenticated this user.
+    pub(crate) fn user(&self, name: &str) -> Self {
+        Self { user: Some(Principal::new(name)), ..self.clone() }
+    }
+
+    /// In a new session.
+    pub(crate) async fn session(&self, revision: &str) -> Self {
+        let reply = self.post(initialize(revision)).await;
+        let web = self.with("mcp-session-id", reply.header("mcp-session-id"));
+        reply.json(200).await.like(json!({"result": {"protocolVersion": revision}}));
+        web.with("mcp-protocol-version", revision)
+    }
+
+    /// Posts a request as 2026-07-28 has it. Headers that are set already stay.
+    pub(crate) async fn newest(&self, request: Value) -> Reply {
+        let (mut web, params) = (self.clone(), &request["params"]);
+        let name = params["name"].as_str().or(params["uri"].as_str()).unwrap_or_default();
+        let method = request["method"].as_str().unwrap();
+        for (header, value) in
+            [("mcp-protocol-version", NEWEST), ("mcp-method", method), ("mcp-name", name)]
+        {
+            web.headers.entry(header.to_owned()).or_insert(value.to_owned());
+        }
+        web.post(newest(request)).await
+    }
+
+    pub(crate) async fn post(&self, message: impl Display) -> Reply {
+        self.send("POST", message.to_string()).await
+    }
+
+    pub(crate) async fn get(&self) -> Reply {
+        self.send("GET", "").await
+    }
+
+    pub(crate) async fn send(&self, method: &str, body: impl Into<Body>) -> Reply {
+        let mut request = Request::builder().method(method).uri(&self.url);
+        for (name, value) in self.headers.iter().filter(|(_, value)| !value.is_empty()) {
+            request = request.header(name, value);
+        }
+        if let Some(user) = &self.user {
+            request = request.extension(user.clone());
+        }
+        let request = request.body(body.into()).unwrap();
+        let response = match self.way.clone() {
+            Way::Direct(mut service) => soon(service.call(request)).await.unwrap().map(Body::new),
+            Way::Socket(client) => soon(client.request(request)).await.unwrap().map(Body::new),
+        };
+        let (head, body) = response.into_parts();
+        let (status, version, headers) = (head.status.as_u16(), head.version, head.headers);
+        Reply { status, version, headers, body, unread: String::new(), last_id: String::new() }
+    }
+}
+
+impl Reply {
+    /// Empty if it is absent.
+    pub(crate) fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    /// The body, which must be plain JSON under this status.
+    pub(crate) async fn json(self, status: u16) -> Value {
+        let kind = self.header("content-type").to_owned();
+        let body = soon(self.body.collect()).await.unwrap().to_bytes();
+        assert_eq!((self.status, &*kind), (status, "application/json"), "{body:?}");
+        serde_json::from_slice(&body).unwrap()
+    }
+
+    /// The text of the next event or comment.
+    pub(crate) async fn event(&mut self) -> Option<String> {
+        assert_eq!((self.status, self.header("content-type")), (200, "text/event-stream"));
+        while !self.unread.contains("\n\n") {
+            let frame = soon(self.body.frame()).await?.unwrap();
+            self.unread += str::from_utf8(frame.data_ref()?).unwrap();
+        }
+        let event: String = self.unread.drain(..self.unread.find("\n\n")? + 2).collect();
+        if let Some(id) = event.lines().find_map(|line| line.strip_prefix("id: ")) {
+            self.last_id = id.to_owned();
+        }
+        Some(event.trim_end_matches('\n').to_owned())
+    }
+
+    /// The next message of a stream; `None` at its end.
+    pub(crate) async fn message(&mut self) -> Option<Value> {
+        soon(async {
+            loop {
+                if let Some((_, data)) = self.event().await?.split_once("event: message\ndata: ") {
+                    return Some(serde_json::from_str(data).unwrap());
+                }
+            }
+        })
+        .await
+    }
+
+    pub(crate) async fn next(&mut self) -> Value {
+        self.message().await.expect("one more message")
+    }
+
+    /// The stream's messages up to its end, as an array.
+    pub(crate) async fn rest(mut self) -> Value {
+        let mut messages = Vec::new();
+        while let Some(message) = self.message().await {
+            messages.push(message);
+        }
+        messages.into()
+    }
+}
