@@ -1,12 +1,11 @@
 use std::sync::{Arc, OnceLock};
 
 use tandem_mcp_core::Revision;
-use tandem_mcp_core::rpc::{BadFrame, Frame, Message};
+use tandem_mcp_core::rpc::Message;
 
-use super::SessionExpired;
 use crate::{
     Connection, Error, ErrorKind, Handshake, Limits, Queue, Scope, Sender, Service, Session,
-    Signal, TransportContext, TransportKind, receive,
+    Signal, TransportContext, TransportKind,
 };
 
 /// The state that a [`Link`](super::Link) shares with the task that tends its transport.
@@ -106,14 +105,6 @@ impl Wire {
         self.session().close(cause);
     }
 
-    /// The server has forgotten the session. Requests in flight meet their own fate.
-    pub(crate) fn expire(&self) -> Error {
-        let problem = "the server refused the request";
-        let expired = Error::caused_by(ErrorKind::Transport, problem, SessionExpired);
-        self.refuse_requests(expired.clone());
-        expired
-    }
-
     fn refuse_requests(&self, cause: Error) {
         _ = self.cause.set(cause);
         self.ended.raise();
@@ -122,15 +113,6 @@ impl Wire {
     /// Fails if it takes no more requests.
     pub fn check_open(&self) -> Result<(), Error> {
         self.cause.get().map_or(Ok(()), |cause| Err(cause.clone()))
-    }
-
-    /// Acts on a frame that came on the stream of `listener`'s request, or else on its own.
-    pub(crate) fn receive(
-        &self,
-        frame: Result<Frame, BadFrame>,
-        listener: Option<&Arc<dyn Service>>,
-    ) {
-        receive(listener.unwrap_or(&self.service), &self.sender, frame, self.queue());
     }
 
     pub(crate) fn connection(&self) -> &Connection {
@@ -147,5 +129,33 @@ impl Wire {
 
     pub(crate) fn limits(&self) -> &Limits {
         self.service.limits()
+    }
+}
+
+#[cfg(feature = "http-client")]
+mod over_http {
+    use tandem_mcp_core::rpc::{BadFrame, Frame};
+
+    use super::*;
+    use crate::client::SessionExpired;
+    use crate::receive;
+
+    impl Wire {
+        /// The server has forgotten the session. Requests in flight meet their own fate.
+        pub(crate) fn expire(&self) -> Error {
+            let problem = "the server refused the request";
+            let expired = Error::caused_by(ErrorKind::Transport, problem, SessionExpired);
+            self.refuse_requests(expired.clone());
+            expired
+        }
+
+        /// Acts on a frame that came on the stream of `listener`'s request, or else on its own.
+        pub(crate) fn receive(
+            &self,
+            frame: Result<Frame, BadFrame>,
+            listener: Option<&Arc<dyn Service>>,
+        ) {
+            receive(listener.unwrap_or(&self.service), &self.sender, frame, self.queue());
+        }
     }
 }

@@ -177,3 +177,21 @@ async fn the_blocking_client_fails_in_async_code() {
         [true]
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn many_calls_and_large_ones_share_a_client() {
+    on_every_way(async |client, _| {
+        let mut calls = tokio::task::JoinSet::new();
+        for number in 0..100 {
+            let text = number.to_string().repeat(if number == 7 { 1 << 20 } else { 1 });
+            let (note, plan) =
+                (client.call_tool("note", json!({"text": text})), client.call_tool("plan", ()));
+            calls.spawn(async move {
+                assert_eq!(note.await.unwrap().parse::<Note>().unwrap(), Note { text });
+                assert_eq!(plan.await.unwrap().text().unwrap(), "BAKU file:///trips");
+            });
+        }
+        calls.join_all().await;
+    })
+    .await;
+}
