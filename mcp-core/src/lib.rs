@@ -9,9 +9,11 @@ pub mod protocol;
 mod reply;
 mod revision;
 pub mod rpc;
+mod uri_template;
 
 pub use adapt::{Adapt, WRAPPED_OUTPUT_KEY};
 pub use json::{JsonObject, RawJson, RawObject};
 pub use reply::{Reply, Stamp};
 pub use revision::Revision;
 pub use rpc::{Method, RequestId, RpcError};
+pub use uri_template::UriTemplate;

@@ -5,14 +5,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use tandem_mcp_core::RawJson;
 use tandem_mcp_core::protocol::{
     CallToolResult, CompleteResult, GetPromptResult, PromptInfo, ReadResourceResult, ResourceInfo,
     ResourceTemplateInfo, ToolInfo,
 };
+use tandem_mcp_core::{RawJson, UriTemplate};
 
 use crate::middleware::Chain;
-use crate::uri_template::UriTemplate;
 use crate::{Call, Guard, HandlerResult, Need};
 
 /// One definition.

@@ -8,6 +8,7 @@ mod call;
 mod caller;
 mod capacity;
 mod catalogue;
+mod client_session;
 mod context;
 mod define;
 mod detach;
@@ -27,21 +28,21 @@ mod schema;
 mod serve;
 mod server;
 mod subscribers;
-mod uri_template;
 
 pub use ask::{AskError, AskErrorKind};
 pub use builder::ServerBuilder;
 pub use call::Call;
 pub use caller::{Caller, Meta};
 pub use capacity::ServerLimits;
+pub use client_session::ClientSession;
 pub use context::{
     Answer, AsyncContext, Elicited, Exchange, Sample, SyncContext, SyncExchange, UrlVisit,
 };
 #[doc(hidden)]
 pub use define::macro_support;
 pub use define::{
-    Arg, Args, Completer, Extract, HandlerFn, Handlers, IntoResult, Json, Prompt, Resource,
-    Service, State, Step, Tool,
+    Arg, Args, Completer, Extract, HandlerFn, Handlers, IntoResult, Json, Prompt, Relay, Relayed,
+    Resource, Service, State, Step, Tool,
 };
 pub use detach::{Detached, DetachedEvent};
 pub use dispatch::Outcome;

@@ -39,6 +39,8 @@ pub enum ErrorKind {
     Tool,
     /// The result has another shape than the one asked for.
     UnexpectedResult,
+    /// A host did not send the request: it is not offered, not reviewed or not approved.
+    Refused,
 }
 
 impl Error {

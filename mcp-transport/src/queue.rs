@@ -78,7 +78,8 @@ impl Queue {
         (!taken.messages.is_empty() || !taken.closed).then_some(taken.messages)
     }
 
-    pub(crate) fn is_full(&self) -> bool {
+    /// Whether the peer has yet to read so much that senders should wait.
+    pub fn is_full(&self) -> bool {
         self.bytes.load(Ordering::Relaxed) >= HIGH_WATER
     }
 

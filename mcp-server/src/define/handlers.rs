@@ -23,7 +23,7 @@ use crate::entry::Entry;
 /// ```
 #[derive(Default)]
 #[must_use]
-pub struct Handlers(Vec<Result<Entry, String>>);
+pub struct Handlers(pub(super) Vec<Result<Entry, String>>);
 
 /// A value whose methods are handlers. `#[service]` implements it.
 ///

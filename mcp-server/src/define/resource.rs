@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tandem_mcp_core::UriTemplate;
 use tandem_mcp_core::protocol::{
     Annotations, CacheHint, ReadResourceResult, ResourceInfo, ResourceTemplateInfo,
 };
@@ -12,7 +13,6 @@ use super::completer::from_allowed_values;
 use super::function::Finish;
 use super::parameter::{Async, Blocking};
 use crate::entry::{EntryKind, Guards, ResourceEntry, TemplateEntry};
-use crate::uri_template::UriTemplate;
 
 /// Data that a client can read: at one URI, or at every URI that matches an
 /// [RFC 6570](https://www.rfc-editor.org/rfc/rfc6570) template. `#[resource]` writes this builder

@@ -11,7 +11,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 /// A parsed URI template.
 #[derive(Debug, Clone)]
-pub(crate) struct UriTemplate {
+pub struct UriTemplate {
     prefix: String,
     pieces: Vec<Piece>,
 }
@@ -45,7 +45,8 @@ struct Variable {
 }
 
 impl UriTemplate {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    /// Reads a template, or says what is wrong with it.
+    pub fn parse(text: &str) -> Result<Self, String> {
         let fail = |why: String| format!("`{text}` is not a URI template: {why}");
         let mut template = Self { prefix: String::new(), pieces: Vec::new() };
         let mut rest = text;
@@ -68,12 +69,12 @@ impl UriTemplate {
     }
 
     /// Text that every matching URI starts with, however it escapes its characters.
-    pub(crate) fn literal_prefix(&self) -> &str {
+    pub fn literal_prefix(&self) -> &str {
         &self.prefix
     }
 
     /// The names of the variables, in order.
-    pub(crate) fn variables(&self) -> impl Iterator<Item = &str> {
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
         let variables = self.pieces.iter().flat_map(|piece| match piece {
             Piece::Literal(_) => &[][..],
             Piece::Run(run) => &run.variables,

@@ -9,7 +9,7 @@ use super::{Piece, Run, UriTemplate, Variable, normalize, opens_escape};
 impl UriTemplate {
     /// The values in `uri`, percent-decoded once: strings, or lists of them for `{name*}`.
     /// Variables that the URI leaves out are absent. The time is linear in the URI's length.
-    pub(crate) fn matches(&self, uri: &str) -> Option<Map<String, Value>> {
+    pub fn matches(&self, uri: &str) -> Option<Map<String, Value>> {
         if !uri.starts_with(&self.prefix) {
             return None;
         }
