@@ -6,6 +6,8 @@
 pub use async_trait::async_trait;
 pub use futures_util::stream;
 pub use serde_json::{self, json};
+#[cfg(feature = "host")]
+pub use tandem_mcp_client::host::{self, Host};
 #[cfg(feature = "client")]
 pub use tandem_mcp_client::{
     self as client, CallEvent, Client, ClientBuilder, ListChange, Program, Question, Target,
@@ -38,6 +40,8 @@ pub mod prelude {
     #[cfg(feature = "server")]
     pub use schemars::{self, JsonSchema};
 
+    #[cfg(feature = "host")]
+    pub use crate::Host;
     #[cfg(feature = "http-server")]
     pub use crate::Http;
     pub use crate::protocol::{

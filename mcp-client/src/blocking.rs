@@ -15,6 +15,8 @@ use tandem_mcp_core::rpc::Notification;
 use tandem_mcp_transport::{Error, ErrorKind, block_on};
 use tokio::runtime::{Builder, Handle, Runtime};
 
+#[cfg(feature = "host")]
+pub use crate::host::blocking::Host;
 use crate::{CallStream, ClientBuilder, ListChange, Subscription};
 
 /// The [async client](crate::Client)'s calls, waited for on this thread.

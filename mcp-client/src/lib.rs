@@ -10,6 +10,8 @@ mod catalogue;
 mod client;
 mod exchange;
 mod extension;
+#[cfg(feature = "host")]
+pub mod host;
 mod hub;
 mod list;
 mod live;

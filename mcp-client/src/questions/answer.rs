@@ -82,7 +82,7 @@ impl<Q: Send + 'static, A> Handler<Q, A> {
         }))
     }
 
-    pub(super) async fn ask(&self, request: Q, call: Option<CallInfo>) -> Result<A, AnswerError> {
+    pub(crate) async fn ask(&self, request: Q, call: Option<CallInfo>) -> Result<A, AnswerError> {
         let asking = AssertUnwindSafe((self.0)(Question { request, call }));
         asking.catch_unwind().await.unwrap_or_else(|_| Err("it panicked".into()))
     }

@@ -1,0 +1,103 @@
+//! `tandem list`.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tandem_mcp::host::{Catalogue, Offer};
+use tandem_mcp::protocol::{PromptInfo, ToolInfo};
+
+use crate::schema::{Schema, list};
+use crate::servers::{Servers, complaints};
+use crate::terminal::{self, Output, one_line};
+
+pub(crate) async fn run(servers: &Servers, output: Output) -> Result<()> {
+    let mut catalogue = servers.connect(None).await?.catalogue();
+    if servers.config.is_none() {
+        catalogue.tools.iter_mut().for_each(|tool| tool.info.name.clone_from(&tool.own_name));
+        catalogue.prompts.iter_mut().for_each(|it| it.info.name.clone_from(&it.own_name));
+    }
+    complaints(&catalogue).for_each(terminal::note);
+    if output.json {
+        terminal::print_json(&as_json(&catalogue)?)
+    } else {
+        terminal::print(&as_text(&catalogue))
+    }
+}
+
+fn as_json(catalogue: &Catalogue) -> Result<Value> {
+    fn all<T: Serialize>(offers: &[Offer<T>]) -> Result<Vec<Value>> {
+        let one = |offer: &Offer<T>| {
+            let mut json = serde_json::to_value(&offer.info)?;
+            json["server"] = offer.server.as_str().into();
+            Ok(json)
+        };
+        offers.iter().map(one).collect()
+    }
+    let failures = catalogue.failures.iter();
+    let failures = failures.map(|it| json!({"server": it.server, "error": it.error.to_string()}));
+    let withheld = catalogue.withheld.iter();
+    let withheld = withheld.map(|it| json!({"server": it.server(), "name": it.name()}));
+    Ok(json!({
+        "tools": all(&catalogue.tools)?,
+        "prompts": all(&catalogue.prompts)?,
+        "resources": all(&catalogue.resources)?,
+        "resourceTemplates": all(&catalogue.resource_templates)?,
+        "failures": failures.collect::<Value>(),
+        "withheld": withheld.collect::<Value>(),
+    }))
+}
+
+fn as_text(catalogue: &Catalogue) -> String {
+    let Catalogue { tools, prompts, resources, resource_templates: templates, .. } = catalogue;
+    let sections = [
+        section("Tools", tools, |it| (tool_usage(it), &it.description)),
+        section("Prompts", prompts, |it| (prompt_usage(it), &it.description)),
+        section("Resources", resources, |it| (it.uri.clone(), &it.description)),
+        section("Resource templates", templates, |it| (it.uri_template.clone(), &it.description)),
+    ];
+    sections.into_iter().flatten().collect::<Vec<_>>().join("\n")
+}
+
+fn section<T>(
+    title: &str,
+    offers: &[Offer<T>],
+    describe: impl Fn(&T) -> (String, &Option<String>),
+) -> Option<String> {
+    let mut text = format!("{title}\n");
+    for (usage, description) in offers.iter().map(|offer| describe(offer)) {
+        _ = writeln!(text, "  {}", one_line(&usage));
+        if let Some(first_line) = description.as_deref().and_then(|all| all.trim().lines().next()) {
+            _ = writeln!(text, "      {}", one_line(first_line));
+        }
+    }
+    (!offers.is_empty()).then_some(text)
+}
+
+fn tool_usage(tool: &ToolInfo) -> String {
+    let schema: Value = tool.input_schema.decode().unwrap_or_default();
+    let argument = |(name, property): (&str, Schema<'_>)| {
+        let mut types = property.types();
+        types.retain(|&kind| kind != "null");
+        let kind = if types.is_empty() { "any".to_owned() } else { types.join("|") };
+        (
+            format!("{name}={}", kind.to_uppercase()),
+            list(&schema["required"]).contains(&name.into()),
+        )
+    };
+    usage(&tool.name, Schema::new(&schema).properties().map(argument).collect())
+}
+
+fn prompt_usage(prompt: &PromptInfo) -> String {
+    let arguments = prompt.arguments.iter().flatten();
+    let arguments = arguments.map(|it| (format!("{}=STRING", it.name), it.required == Some(true)));
+    usage(&prompt.name, arguments.collect())
+}
+
+fn usage(name: &str, mut arguments: Vec<(String, bool)>) -> String {
+    arguments.sort_by_key(|&(_, is_required)| !is_required);
+    let word =
+        |(word, is_required)| if is_required { format!(" {word}") } else { format!(" [{word}]") };
+    name.to_owned() + &arguments.into_iter().map(word).collect::<String>()
+}

@@ -1,0 +1,202 @@
+//! The options that name servers, and the hosts that are made from them.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
+use parking_lot::Mutex;
+use tandem_mcp::host::{Catalogue, Config, HostBuilder, ServerConfig};
+use tandem_mcp::{Client, ClientBuilder, Host, HttpTransport, Revision};
+
+use crate::{form, terminal};
+
+#[derive(Args)]
+#[command(next_help_heading = "Servers")]
+pub(crate) struct Servers {
+    /// A config file of servers
+    #[arg(long, short, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Only this server of the config
+    #[arg(long, short, global = true, value_name = "NAME")]
+    pub(crate) server: Option<String>,
+    /// The value of the config's ${input:ID}
+    #[arg(long, global = true, value_name = "ID=VALUE", value_parser = pair('='))]
+    input: Vec<(String, String)>,
+    /// One HTTP server
+    #[arg(long, global = true)]
+    url: Option<String>,
+    /// A header for --url
+    #[arg(long, short = 'H', global = true, value_name = "NAME: VALUE", value_parser = pair(':'))]
+    header: Vec<(String, String)>,
+    /// The transport of --url [default: streamable-http, or else sse]
+    #[arg(long, global = true)]
+    transport: Option<Transport>,
+    /// A variable for the command after `--`
+    #[arg(long, short, global = true, value_name = "NAME=VALUE", value_parser = pair('='))]
+    env: Vec<(String, String)>,
+    /// The lock file [default: mcp.lock for mcp.json, if it exists]
+    #[arg(long, global = true, value_name = "FILE")]
+    lock: Option<PathBuf>,
+    /// Speak only this revision
+    #[arg(long, global = true, value_name = "DATE", value_parser = revision)]
+    pub(crate) revision: Option<Revision>,
+    /// How long a start may take, and a call may go without a reply or progress
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// Show what children write to their stderr
+    #[arg(long, short, global = true)]
+    verbose: bool,
+    #[arg(skip)]
+    pub(crate) command: Vec<OsString>,
+    #[arg(skip)]
+    pub(crate) hosts: Hosts,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Transport {
+    #[value(alias = "http")]
+    StreamableHttp,
+    Sse,
+    StatelessHttp,
+}
+
+/// The hosts to close before the program ends.
+#[derive(Clone, Default)]
+pub(crate) struct Hosts(Arc<Mutex<Vec<Host>>>);
+
+/// The name of the server of `--url` or a command.
+const LONE_NAME: &str = "server";
+
+impl Servers {
+    /// The servers, as a person at a terminal uses them. A `name` from the catalogue spares
+    /// starting the others.
+    pub(crate) async fn connect(&self, name: Option<&str>) -> Result<Host> {
+        let config = self.read()?;
+        let is_owner =
+            |server: &&str| name.is_some_and(|it| it.starts_with(&format!("{server}__")));
+        let owners: Vec<_> = config.servers().map(|(server, _)| server).filter(is_owner).collect();
+        let mut builder = self.pinned(self.builder(config.clone()));
+        if let ([owner], None) = (&owners[..], &self.server) {
+            builder = builder.only(owner);
+        }
+        let client = self.client();
+        let builder =
+            builder.client(move |server| form::answered_at_terminal(client.clone(), server));
+        self.hosts.connect(builder.on_log(|server, line| terminal::log(server, &line))).await
+    }
+
+    pub(crate) fn read(&self) -> Result<Config> {
+        if self.url.is_none() && (self.transport.is_some() || !self.header.is_empty()) {
+            bail!("--header and --transport go with --url; a config file has its own");
+        }
+        if self.command.is_empty() && !self.env.is_empty() {
+            bail!("--env goes with a command after `--`; a config file has its own");
+        }
+        let server = match (&self.config, &self.url, &self.command[..]) {
+            (Some(file), None, []) => {
+                let input = |variable: &str| {
+                    let id = variable.strip_prefix("input:")?;
+                    self.input.iter().rfind(|(given, _)| given == id).map(|(_, it)| it.clone())
+                };
+                return Ok(Config::from_file_with(file, input)?);
+            }
+            (None, Some(url), []) => {
+                let server = ServerConfig::url(url);
+                let server = self.header.iter().fold(server, |to, (key, it)| to.header(key, it));
+                self.transport.into_iter().map(Into::into).fold(server, ServerConfig::transport)
+            }
+            (None, None, [program, args @ ..]) => {
+                let server = ServerConfig::command(program, args);
+                self.env.iter().fold(server, |to, (name, value)| to.env(name, value))
+            }
+            _ => bail!("name the servers in one way: --config FILE, --url URL, or -- COMMAND"),
+        };
+        Ok(Config::default().with(LONE_NAME, server))
+    }
+
+    /// What every command's host starts from. No lock binds it yet.
+    pub(crate) fn builder(&self, config: Config) -> HostBuilder {
+        let mut builder = Host::builder(config).max_result_size(None);
+        if self.verbose {
+            builder = builder.program(|server, program| {
+                let server = server.to_owned();
+                program.on_stderr(move |line| terminal::note(format_args!("{server}: {line}")))
+            });
+        }
+        if self.config.is_none() {
+            builder = builder.without_prefixes();
+        }
+        self.server.iter().fold(builder, |builder, server| builder.only(server))
+    }
+
+    pub(crate) fn pinned(&self, builder: HostBuilder) -> HostBuilder {
+        let file = self.lock_file();
+        let is_found = self.config.is_some() && file.symlink_metadata().is_ok();
+        if self.lock.is_some() || is_found { builder.pinned(file) } else { builder }
+    }
+
+    pub(crate) fn lock_file(&self) -> PathBuf {
+        let beside_config = || Some(self.config.as_ref()?.with_extension("lock"));
+        self.lock.clone().or_else(beside_config).unwrap_or_else(|| "mcp.lock".into())
+    }
+
+    /// A client that declares no capability yet.
+    pub(crate) fn client(&self) -> ClientBuilder {
+        let mut client = Client::builder("tandem", env!("CARGO_PKG_VERSION"));
+        if let Some(timeout) = self.timeout {
+            client = client.timeout(timeout).startup_timeout(timeout);
+        }
+        self.revision.into_iter().fold(client, |client, revision| client.revisions([revision]))
+    }
+
+    pub(crate) async fn close(&self) {
+        let hosts = std::mem::take(&mut *self.hosts.0.lock());
+        for host in hosts {
+            host.close().await;
+        }
+    }
+}
+
+impl Hosts {
+    pub(crate) async fn connect(&self, builder: HostBuilder) -> Result<Host> {
+        let host = builder.connect().await?;
+        self.0.lock().push(host.clone());
+        Ok(host)
+    }
+}
+
+/// Tells of the servers that are missing, and of what differs from the lock.
+pub(crate) fn complaints(catalogue: &Catalogue) -> impl Iterator<Item = String> {
+    let failures = catalogue.failures.iter().map(|failure| format!("tandem: {failure}"));
+    failures.chain(catalogue.withheld.iter().map(|difference| format!("withheld: {difference}")))
+}
+
+impl From<Transport> for HttpTransport {
+    fn from(transport: Transport) -> Self {
+        match transport {
+            Transport::StreamableHttp => Self::Streamable,
+            Transport::Sse => Self::Sse,
+            Transport::StatelessHttp => Self::Rest,
+        }
+    }
+}
+
+fn pair(separator: char) -> impl Fn(&str) -> Result<(String, String), String> + Clone {
+    move |text| match text.split_once(separator) {
+        Some((name, value)) => Ok((name.trim().to_owned(), value.to_owned())),
+        None => Err(format!("expected a name, `{separator}` and a value")),
+    }
+}
+
+fn revision(date: &str) -> Result<Revision, String> {
+    let known = || Revision::ALL.iter().map(|it| it.as_str()).collect::<Vec<_>>().join(", ");
+    Revision::parse(date).ok_or_else(|| format!("expected one of {}", known()))
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=1e7).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number from 0.001 to 10000000")
+}

@@ -1,0 +1,122 @@
+//! All output. Whatever a server says passes through here, and leaves as plain text.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Result, bail};
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
+use serde::Serialize;
+use tandem_mcp::protocol::{LogMessage, Progress};
+
+static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+#[derive(Args, Clone, Copy)]
+#[command(next_help_heading = "Output")]
+pub(crate) struct Output {
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// Write a result's exact text and decoded bytes; not to a terminal
+    #[arg(long, global = true, conflicts_with = "json")]
+    pub(crate) raw: bool,
+}
+
+impl Output {
+    /// Refuses before anything has run.
+    pub(crate) fn check(self) -> Result<()> {
+        if self.raw && io::stdout().is_terminal() {
+            bail!("--raw could send control codes to the terminal; redirect it to a file");
+        }
+        Ok(())
+    }
+}
+
+/// Prints a result, and ends its last line.
+pub(crate) fn print(text: &str) -> Result<()> {
+    let mut shown = plain(text);
+    if shown != text {
+        note("tandem: control characters are shown as escapes; --json and --raw keep them");
+    }
+    if !shown.is_empty() && !shown.ends_with('\n') {
+        shown.push('\n');
+    }
+    write(shown.as_bytes())
+}
+
+pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
+    // Outside strings there can only be white space, such as a carriage return in a raw value.
+    let json = serde_json::to_string_pretty(value)?.replace('\r', " ");
+    write((escaped(&json, |out, c| _ = write!(out, "\\u{:04x}", u32::from(c))) + "\n").as_bytes())
+}
+
+pub(crate) fn write(bytes: &[u8]) -> Result<()> {
+    clear_progress();
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        // A reader such as `head` has all that it wants.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => bail!("cannot write: {error}"),
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line to stderr.
+pub(crate) fn note(message: impl Display) {
+    let say = || _ = writeln!(io::stderr(), "{}", plain(&message.to_string()));
+    match &*BAR.lock() {
+        Some(bar) => bar.suspend(say),
+        None => say(),
+    }
+}
+
+/// Writes the start of a line to stderr, for the user to finish.
+pub(crate) fn prompt(text: &str) {
+    clear_progress();
+    _ = write!(io::stderr(), "{} ", one_line(text));
+}
+
+pub(crate) fn log(server: &str, line: &LogMessage) {
+    note(format_args!("{server}: {line}"));
+}
+
+/// Shows nothing unless stderr is a terminal.
+pub(crate) fn progress(progress: &Progress) {
+    const STEPS: f64 = 1000.0;
+    let mut bar = BAR.lock();
+    let bar = bar.get_or_insert_with(|| {
+        let look = if progress.total.is_some() { "{bar:30} {percent:>3}%" } else { "{spinner}" };
+        let style = ProgressStyle::with_template(&format!("{look} {{wide_msg}}"));
+        ProgressBar::new(STEPS as u64).with_style(style.expect("the template is valid"))
+    });
+    let share = progress.total.map_or(0.0, |total| (progress.progress / total).clamp(0.0, 1.0));
+    bar.set_position((share * STEPS) as u64);
+    bar.set_message(one_line(progress.message.as_deref().unwrap_or_default()));
+}
+
+pub(crate) fn clear_progress() {
+    if let Some(bar) = BAR.lock().take() {
+        bar.finish_and_clear();
+    }
+}
+
+/// Text that cannot start a line of its own.
+pub(crate) fn one_line(text: &str) -> String {
+    plain(&text.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+fn plain(text: &str) -> String {
+    escaped(text, |out, c| out.extend(c.escape_default()))
+}
+
+/// Escapes what moves the cursor, starts a control sequence or reorders text. Tabs and line ends
+/// stay.
+fn escaped(text: &str, escape: impl Fn(&mut String, char)) -> String {
+    let mut out = String::with_capacity(text.len());
+    for (at, c) in text.char_indices() {
+        let is_layout = matches!(c, '\n' | '\t') || text[at..].starts_with("\r\n");
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() && !is_layout || reorders { escape(&mut out, c) } else { out.push(c) }
+    }
+    out
+}

@@ -1,0 +1,207 @@
+//! Requests on their way through a host.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use serde::Serialize;
+use tandem_mcp_core::protocol::{
+    CallToolResult, CompleteRequest, Completion, GetPromptResult, PromptInfo, ReadResourceResult,
+    ToolInfo,
+};
+use tandem_mcp_core::{RawJson, RawObject};
+use tandem_mcp_transport::{Error, ErrorKind};
+
+use super::member::{Connection, Member};
+use super::route::Route;
+use super::{Host, Offer, usage};
+use crate::request::object;
+use crate::{Call, CallEvent, Client, Subscription};
+
+/// A request that is routed, checked and sent when it is awaited or [streamed](Self::stream).
+///
+/// Dropping the future or the stream cancels it at the server.
+#[must_use = "a call is sent only when it is awaited or streamed"]
+pub struct HostCall<T = CallToolResult>(BoxFuture<'static, Result<(Call<T>, Receipt), Error>>);
+
+/// A tool call that waits for [approval](super::HostBuilder::approve).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The tool. Its annotations are only the server's word.
+    pub tool: Offer<ToolInfo>,
+    /// The arguments that will be sent, without the injected ones.
+    pub arguments: RawJson,
+}
+
+/// What takes delivery of a result.
+struct Receipt {
+    member: Arc<Member>,
+    connection: Connection,
+    /// Keeps the servers running.
+    _host: Host,
+}
+
+impl Host {
+    /// Calls a tool by its name in the catalogue, or by its own where only one server has it.
+    pub fn call_tool(&self, name: impl Into<String>, arguments: impl Serialize) -> HostCall {
+        let (host, name, arguments) = (self.clone(), name.into(), object("arguments", &arguments));
+        HostCall(Box::pin(async move {
+            let arguments = RawObject::split(arguments?)
+                .map_err(|cause| usage(format!("the arguments cannot be used: {cause}")))?;
+            let mut route = host.route_name::<ToolInfo>(&name).await?;
+            let (member, tool) = (route.member.clone(), route.found.clone());
+            let schema = member.own_schema(&tool.own_name);
+            let arguments = member.injected.strip(arguments, &schema).to_json();
+            if let Some(approve) = &member.settings.approve {
+                let call = ToolCall { tool: tool.clone(), arguments: arguments.clone() };
+                let refused = |why| format!("{} was not called: {why}", tool.name);
+                match approve.ask(call, None).await {
+                    Ok(true) => route = host.route_name(&tool.name).await?,
+                    Ok(false) => return Err(refusal(refused("it was not approved"))),
+                    Err(cause) => {
+                        let problem = refused("asking for approval failed");
+                        return Err(Error::caused_by(ErrorKind::Refused, problem, cause));
+                    }
+                }
+                if route.found != tool {
+                    return Err(refusal(refused("it changed while it was being approved")));
+                }
+            }
+            let arguments = member.injected.fill(&arguments, &schema);
+            Ok(host.send(route, |client, tool| client.call_tool(tool.own_name, arguments)))
+        }))
+    }
+
+    /// Gets a prompt by its name in the catalogue, or by its own where only one server has it.
+    pub fn get_prompt(
+        &self,
+        name: impl Into<String>,
+        arguments: impl Serialize,
+    ) -> HostCall<GetPromptResult> {
+        let (host, name, arguments) = (self.clone(), name.into(), object("arguments", &arguments));
+        HostCall(Box::pin(async move {
+            let (arguments, route) = (arguments?, host.route_name::<PromptInfo>(&name).await?);
+            Ok(host.send(route, |client, prompt| client.get_prompt(prompt.own_name, arguments)))
+        }))
+    }
+
+    /// Reads a resource from the one server that lists it, or else has a template for it.
+    pub fn read_resource(&self, uri: impl Into<String>) -> HostCall<ReadResourceResult> {
+        self.read(None, uri.into())
+    }
+
+    /// Reads a resource from this server.
+    pub fn read_resource_from(
+        &self,
+        server: impl Into<String>,
+        uri: impl Into<String>,
+    ) -> HostCall<ReadResourceResult> {
+        self.read(Some(server.into()), uri.into())
+    }
+
+    /// Asks for suggestions for an argument of a prompt or a resource template.
+    pub fn complete(&self, mut request: CompleteRequest) -> HostCall<Completion> {
+        let host = self.clone();
+        HostCall(Box::pin(async move {
+            let Some(name) = &request.reference.name else {
+                let template = request.reference.uri.as_deref().unwrap_or_default();
+                let route = host.route_uri(None, template).await?;
+                return Ok(host.send(route, |client, ()| client.complete(request)));
+            };
+            let route = host.route_name::<PromptInfo>(name).await?;
+            request.reference.name = Some(route.found.own_name.clone());
+            Ok(host.send(route, |client, _| client.complete(request)))
+        }))
+    }
+
+    /// Follows a resource, and gives the URI of each update, until its server's connection ends.
+    pub async fn resource_updates(&self, uri: &str) -> Result<Subscription<String>, Error> {
+        self.route_uri(None, uri).await?.connection.client.resource_updates([uri]).await
+    }
+
+    fn read(&self, server: Option<String>, uri: String) -> HostCall<ReadResourceResult> {
+        let host = self.clone();
+        HostCall(Box::pin(async move {
+            let route = host.route_uri(server.as_deref(), &uri).await?;
+            Ok(host.send(route, |client, ()| client.read_resource(uri)))
+        }))
+    }
+
+    fn send<F, T>(
+        self,
+        Route { member, connection, found }: Route<F>,
+        call: impl FnOnce(&Client, F) -> Call<T>,
+    ) -> (Call<T>, Receipt) {
+        (call(&connection.client, found), Receipt { member, connection, _host: self })
+    }
+}
+
+impl Member {
+    /// A tool's input schema with its injected arguments, which is empty if there can be none.
+    fn own_schema(&self, tool: &str) -> RawJson {
+        let shelf = self.shelf::<ToolInfo>();
+        let definition = shelf.definitions.get(tool).filter(|_| !self.injected.0.is_empty());
+        definition.map(|tool| tool["inputSchema"].clone().into()).unwrap_or_default()
+    }
+}
+
+impl<T: Serialize + Send + 'static> HostCall<T> {
+    /// Sets options of the client's own call, as in `.with(|call| call.timeout(minute))`.
+    pub fn with(self, options: impl FnOnce(Call<T>) -> Call<T> + Send + 'static) -> Self {
+        Self(self.0.map_ok(|(call, receipt)| (options(call), receipt)).boxed())
+    }
+
+    /// Follows the call's progress and logs up to its result.
+    pub fn stream(self) -> BoxStream<'static, Result<CallEvent<T>, Error>> {
+        let follow = |(call, receipt): (Call<T>, Receipt)| {
+            let receipt = Arc::new(receipt);
+            call.stream().then(move |event| {
+                let receipt = receipt.clone();
+                async move {
+                    match event {
+                        Ok(CallEvent::Done(result)) => receipt.take(Ok(result)).await,
+                        Err(error) => receipt.take(Err(error)).await,
+                        report => return report,
+                    }
+                    .map(CallEvent::Done)
+                }
+            })
+        };
+        self.0.map_ok(follow).into_stream().try_flatten().boxed()
+    }
+}
+
+impl<T: Serialize + Send + 'static> IntoFuture for HostCall<T> {
+    type Output = Result<T, Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let (call, receipt) = self.0.await?;
+            receipt.take(call.await).await
+        })
+    }
+}
+
+impl Receipt {
+    async fn take<T: Serialize>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
+        self.connection.flush_logs().await;
+        let (result, limit) = (outcome?, self.member.settings.max_result_size);
+        match limit.map(|limit| (serde_json::to_vec(&result).map_or(0, |json| json.len()), limit)) {
+            Some((size, limit)) if size > limit => Err(Error::new(
+                ErrorKind::UnexpectedResult,
+                format!(
+                    "the request ran, but its result of {size} bytes is over the host's \
+                     max_result_size of {limit}; ask for less"
+                ),
+            )),
+            _ => Ok(result),
+        }
+    }
+}
+
+fn refusal(problem: String) -> Error {
+    Error::new(ErrorKind::Refused, problem)
+}

@@ -1,0 +1,128 @@
+//! Which servers there are, and how to reach each.
+
+mod entry;
+mod fields;
+mod server;
+mod variables;
+
+use std::path::Path;
+
+use jsonc_parser::ast::Value;
+use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
+use tandem_mcp_transport::Error;
+
+use self::fields::Fields;
+pub use self::server::ServerConfig;
+use self::variables::Variables;
+use super::file::{position, read_text};
+use super::usage;
+
+/// The servers of a config file, in its order and without the disabled ones.
+///
+/// An entry that cannot be used keeps its place, with the reason, so that the others still work.
+///
+/// ```
+/// use tandem_mcp::host::Config;
+///
+/// let config = Config::parse(r#"{"mcpServers": {
+///     "notes": {"url": "http://127.0.0.1:8000/mcp"}, // comments are fine
+///     "broken": {"command": "notes-server", "args": "--stdio"},
+/// }}"#)?;
+/// let usable: Vec<_> = config.servers().map(|(name, server)| (name, server.is_ok())).collect();
+/// assert_eq!(usable, [("notes", true), ("broken", false)]);
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Config(pub(super) Vec<(String, Result<ServerConfig, Error>)>);
+
+/// The name of a file's only entry, unless that has a `name`.
+const BARE_NAME: &str = "server";
+
+impl Config {
+    /// Reads a file, taking variables from the environment.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::from_file_with(path, |_| None)
+    }
+
+    /// Reads a file. `given` is asked for each variable before the environment: for `X` by `${X}`
+    /// and `${env:X}`, and for `input:id` by `${input:id}`.
+    pub fn from_file_with(
+        path: impl AsRef<Path>,
+        given: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, Error> {
+        let path = path.as_ref();
+        Self::read(&read_text(path)?, Variables::new(&given, Some(path)))
+            .map_err(|problem| usage(format!("{}: {problem}", path.display())))
+    }
+
+    /// Reads the text of a file, taking variables from the environment.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        Self::read(text, Variables::new(&|_| None, None)).map_err(usage)
+    }
+
+    /// Each server's name, with its settings or what is wrong with them.
+    pub fn servers(&self) -> impl Iterator<Item = (&str, Result<&ServerConfig, &Error>)> {
+        self.0.iter().map(|(name, server)| (name.as_str(), server.as_ref()))
+    }
+
+    /// Adds a server.
+    pub fn with(mut self, name: impl Into<String>, server: ServerConfig) -> Self {
+        self.0.push((name.into(), Ok(server)));
+        self
+    }
+
+    fn read(text: &str, mut variables: Variables<'_>) -> Result<Self, String> {
+        // With these two, `"a" "b"` and `C:\venv` would be read as something that nobody meant.
+        let syntax = ParseOptions {
+            allow_missing_commas: false,
+            allow_extended_string_escapes: false,
+            ..ParseOptions::default()
+        };
+        let parsed = parse_to_ast(text, &CollectOptions::default(), &syntax).map_err(|error| {
+            format!("{}: {}", position(text, error.range().start), error.kind())
+        })?;
+        let Some(Value::Object(root)) = &parsed.value else { return Err(NO_SERVERS.to_owned()) };
+        let root = Fields::new(text, root);
+        variables.take_defaults(&root);
+
+        let mut config = Self::default();
+        let mut names = std::collections::HashSet::new();
+        for (name, fields) in entries(root)? {
+            let server = fields.and_then(|fields| entry::read(fields, &variables));
+            let Some(server) = server.transpose() else { continue };
+            if !names.insert(name.clone()) {
+                return Err(format!("the server {name:?} stands twice; rename or remove one"));
+            }
+            config.0.push((name, server.map_err(usage)));
+        }
+        Ok(config)
+    }
+}
+
+const NO_SERVERS: &str = "no servers are named: expected an object with `mcpServers` or \
+    `servers`, or one server's `command` or `url`";
+
+type Entry<'a> = (String, Result<Fields<'a>, String>);
+
+fn entries(root: Fields<'_>) -> Result<Vec<Entry<'_>>, String> {
+    // VS Code's user settings hold them one level down.
+    let nested = root.all(&["mcp"]).filter_map(|field| field.object().ok());
+    let lists: Vec<_> = [root]
+        .into_iter()
+        .chain(nested)
+        .flat_map(|at| at.all(&["mcpservers", "servers"]))
+        .collect();
+    if lists.is_empty() && entry::is_server(root) {
+        let name = root.get(&["name"])?.map(|name| name.text()).transpose()?;
+        return Ok(vec![(name.unwrap_or(BARE_NAME).to_owned(), Ok(root))]);
+    }
+    let lists = match lists.iter().map(|list| list.object()).collect::<Result<Vec<_>, _>>()? {
+        lists if !lists.is_empty() => lists,
+        _ if root.iter().any(|field| field.object().is_ok_and(entry::is_server)) => vec![root],
+        _ => return Err(NO_SERVERS.to_owned()),
+    };
+    let is_remark = |name: &str| ["$", "//", "_comment"].iter().any(|mark| name.starts_with(mark));
+    let servers = lists.into_iter().flat_map(Fields::iter);
+    let servers = servers.filter(|field| field.object().is_ok() || !is_remark(field.name));
+    Ok(servers.map(|field| (field.name.to_owned(), field.object())).collect())
+}

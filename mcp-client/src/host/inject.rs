@@ -1,0 +1,60 @@
+//! Arguments that the host fills in.
+
+use std::collections::BTreeMap;
+
+use tandem_mcp_core::{RawJson, RawObject};
+
+/// One server's values, by the argument's name.
+#[derive(Clone, Default)]
+pub(super) struct Injected(pub(super) BTreeMap<String, RawJson>);
+
+impl Injected {
+    /// The schema that the model sees, with the order of its properties kept.
+    pub(super) fn hide_in(&self, schema: &RawJson) -> RawJson {
+        let Some((root, properties)) = split(schema) else { return schema.clone() };
+        if !self.0.keys().any(|name| properties.get(name).is_some()) {
+            return schema.clone();
+        }
+        let mut required = root.field::<Vec<String>>("required").ok().flatten();
+        required.iter_mut().for_each(|all| all.retain(|name| !self.0.contains_key(name)));
+        let properties = self.0.keys().fold(properties, |rest, name| rest.without(name));
+        RawJson::object(|out| {
+            out.splice(&root.without("properties").without("required").to_json());
+            out.raw("properties", &properties.to_json()).optional("required", &required);
+        })
+    }
+
+    /// Drops what the model sent under these names, whether the tool declares them or not. Some
+    /// servers ignore the case of keys, so other spellings go too, unless they are declared.
+    pub(super) fn strip(&self, arguments: RawObject, schema: &RawJson) -> RawObject {
+        let is_forged = |key: &&str| {
+            let is_alike = |name: &String| name.to_uppercase() == key.to_uppercase();
+            self.0.contains_key(*key) || self.0.keys().any(is_alike) && !declares(schema, key)
+        };
+        arguments
+            .iter()
+            .map(|(key, _)| key)
+            .filter(is_forged)
+            .fold(arguments.clone(), RawObject::without)
+    }
+
+    /// Adds the values that the tool declares.
+    pub(super) fn fill(&self, arguments: &RawJson, schema: &RawJson) -> RawJson {
+        RawJson::object(|out| {
+            out.splice(arguments);
+            for (name, value) in self.0.iter().filter(|(name, _)| declares(schema, name)) {
+                out.raw(name, value);
+            }
+        })
+    }
+}
+
+fn declares(schema: &RawJson, name: &str) -> bool {
+    split(schema).is_some_and(|(_, properties)| properties.get(name).is_some())
+}
+
+fn split(schema: &RawJson) -> Option<(RawObject, RawObject)> {
+    let root = RawObject::split(schema.clone()).ok()?;
+    let properties = RawObject::split(root.raw("properties")?).ok()?;
+    Some((root, properties))
+}

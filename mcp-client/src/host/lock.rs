@@ -1,0 +1,214 @@
+//! The record of what a person has reviewed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Write as _};
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use similar::TextDiff;
+use tandem_mcp_transport::{Error, ErrorKind};
+
+use super::file::read_text;
+use super::usage;
+
+const VERSION: u64 = 1;
+
+/// Everything that some servers say of themselves, as a file to review and to commit.
+///
+/// [`Host::lock`](super::Host::lock) makes one, and [`pinned`](super::HostBuilder::pinned) holds
+/// servers to it. It displays as the file's text.
+///
+/// ```
+/// use tandem_mcp::host::Lock;
+///
+/// let reviewed = Lock::parse(r#"{"version": 1, "servers": {}}"#)?;
+/// let current = Lock::parse(r#"{"version": 1, "servers": {"a": {"tools": {"b": {}}}}}"#)?;
+/// assert!(reviewed.differences(&current)[0].to_string().starts_with(r#"the tool "b" of "a" is new"#));
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lock(pub(super) BTreeMap<String, Definitions>);
+
+/// One server's definitions, by kind and by name or URI.
+pub(super) type Definitions = BTreeMap<Kind, BTreeMap<String, Value>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Kind {
+    /// Holds the `instructions`.
+    Texts,
+    Tools,
+    Prompts,
+    Resources,
+    ResourceTemplates,
+}
+
+#[derive(Serialize, Deserialize)]
+struct File<Servers> {
+    version: u64,
+    servers: Servers,
+}
+
+/// A definition that is new, changed or gone. It displays as a sentence and a unified diff.
+///
+/// The diff quotes what nobody has reviewed: show it to a person, not to the model.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Difference {
+    server: String,
+    kind: Kind,
+    name: String,
+    reviewed: Option<Value>,
+    current: Option<Value>,
+}
+
+impl Lock {
+    /// Reads a lock file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        Self::parse(&read_text(path)?).map_err(|why| usage(format!("{}: {why}", path.display())))
+    }
+
+    /// Reads the text of a lock file.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct Head {
+            version: u64,
+        }
+        let invalid = |cause| Error::caused_by(ErrorKind::Usage, "this is no lock file", cause);
+        match serde_json::from_str(text).map_err(invalid)? {
+            Head { version: VERSION } => {
+                serde_json::from_str(text).map(|file: File<_>| Self(file.servers)).map_err(invalid)
+            }
+            Head { version } => Err(usage(format!(
+                "the lock file has version {version}, and this program reads version {VERSION}; \
+                 update the program, or remove the file and pin the servers again"
+            ))),
+        }
+    }
+
+    /// Replaces the file at `path` in one step.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let path = path.as_ref();
+        let draft = path.with_added_extension(format!("{}.tmp", std::process::id()));
+        fs::write(&draft, self.to_string()).and_then(|()| fs::rename(&draft, path)).map_err(
+            |cause| {
+                _ = fs::remove_file(&draft);
+                Error::caused_by(
+                    ErrorKind::Usage,
+                    format!("cannot write {}", path.display()),
+                    cause,
+                )
+            },
+        )
+    }
+
+    /// Takes over the servers that `newer` has, and keeps the others.
+    pub fn update(&mut self, newer: Self) {
+        self.0.extend(newer.0);
+    }
+
+    /// How `current` differs from this one.
+    pub fn differences(&self, current: &Self) -> Vec<Difference> {
+        let places: BTreeSet<_> = self.places().chain(current.places()).collect();
+        let compare = |(server, kind, name)| {
+            self.compare(server, kind, name, current.get(server, kind, name))
+        };
+        places.into_iter().filter_map(compare).collect()
+    }
+
+    pub(super) fn compare(
+        &self,
+        server: &str,
+        kind: Kind,
+        name: &str,
+        current: Option<&Value>,
+    ) -> Option<Difference> {
+        let reviewed = self.get(server, kind, name);
+        (reviewed != current).then(|| Difference {
+            server: server.to_owned(),
+            kind,
+            name: name.to_owned(),
+            reviewed: reviewed.cloned(),
+            current: current.cloned(),
+        })
+    }
+
+    fn get(&self, server: &str, kind: Kind, name: &str) -> Option<&Value> {
+        self.0.get(server)?.get(&kind)?.get(name)
+    }
+
+    fn places(&self) -> impl Iterator<Item = (&str, Kind, &str)> {
+        self.0.iter().flat_map(|(server, definitions)| {
+            definitions.iter().flat_map(move |(&kind, named)| {
+                named.keys().map(move |name| (server.as_str(), kind, name.as_str()))
+            })
+        })
+    }
+}
+
+impl Kind {
+    pub(super) fn noun(self) -> &'static str {
+        match self {
+            Self::Texts => "text",
+            Self::Tools => "tool",
+            Self::Prompts => "prompt",
+            Self::Resources => "resource",
+            Self::ResourceTemplates => "resource template",
+        }
+    }
+}
+
+impl Difference {
+    /// The server's name in the config.
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
+    /// The name, URI or URI template that the server gives it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl fmt::Display for Lock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&readable(&File { version: VERSION, servers: &self.0 }))
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { server, kind, name, reviewed, current } = self;
+        let change = match (reviewed, current) {
+            (None, _) => "is new",
+            (_, None) => "is gone",
+            _ => "has changed",
+        };
+        writeln!(f, "the {} {name:?} of {server:?} {change} since the review", kind.noun())?;
+        let [old, new] =
+            [reviewed, current].map(|it| it.as_ref().map(readable).unwrap_or_default());
+        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old, &new);
+        f.write_str(diff.unified_diff().header("reviewed", "now").to_string().trim_end())
+    }
+}
+
+/// Indented JSON in which no character can hide from a reviewer.
+fn readable(value: &impl Serialize) -> String {
+    let json = serde_json::to_string_pretty(value).expect("its keys are strings");
+    let mut text = String::new();
+    for c in json.chars() {
+        // Variation selectors count as printable marks, yet a run of them can carry a message.
+        let is_selector = matches!(c, '\u{fe00}'..='\u{fe0f}' | '\u{e0100}'..='\u{e01ef}');
+        // After another character, `escape_debug` leaves combining marks alone.
+        let shows = || String::from_iter([' ', c]).escape_debug().nth(1) == Some(c);
+        if c < '\x7f' || !is_selector && shows() {
+            text.push(c);
+        } else {
+            c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(text, "\\u{unit:04x}"));
+        }
+    }
+    text + "\n"
+}

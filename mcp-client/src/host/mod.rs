@@ -1,0 +1,191 @@
+//! Many servers as one: from a config file to one reviewed catalogue.
+
+pub(crate) mod blocking;
+mod builder;
+mod call;
+mod catalogue;
+mod config;
+mod file;
+mod inject;
+mod lock;
+mod member;
+mod names;
+mod route;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::{self, BoxStream, FuturesUnordered};
+use tandem_mcp_core::protocol::ToolInfo;
+use tandem_mcp_transport::{Error, ErrorKind, Signal};
+use tokio::sync::{Mutex, watch};
+use tokio::task::JoinHandle;
+
+pub use self::builder::HostBuilder;
+pub use self::call::{HostCall, ToolCall};
+pub use self::catalogue::{Catalogue, Failure, Offer};
+pub use self::config::{Config, ServerConfig};
+pub use self::lock::{Difference, Lock};
+use self::member::{Member, Phase};
+use crate::Client;
+
+/// Connections to many servers, with one catalogue and one way to call them.
+///
+/// A server that ends or cannot be reached is tried again, with growing pauses. Clones share the
+/// connections, which close when the last clone and call has gone.
+///
+/// ```
+/// use tandem_mcp::host::{Config, ServerConfig};
+/// use tandem_mcp::prelude::*;
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), tandem_mcp::Error> {
+/// let greet = Tool::new("greet").arg("user").handler(|user: String| async { user + "!" });
+/// let server = Server::builder("greeter", "1.0.0").with(greet).build()?;
+/// let config = Config::default().with("hello", ServerConfig::target(move || server.clone()));
+///
+/// let host = Host::builder(config).inject("hello", "user", "Ada").connect().await?;
+/// assert_eq!(host.tools()[0].name, "hello__greet");
+/// assert_eq!(host.call_tool("hello__greet", ()).await?.text()?, "Ada!");
+/// host.close().await;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Host(Arc<Shared>);
+
+struct Shared {
+    members: Vec<Arc<Member>>,
+    changes: watch::Sender<()>,
+    stop: Arc<Signal>,
+    supervisors: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Host {
+    /// Starts a host of the servers in a [config file](Config::from_file).
+    pub fn from_file(path: impl AsRef<Path>) -> Result<HostBuilder, Error> {
+        Config::from_file(path).map(Self::builder)
+    }
+
+    /// Starts a host of these servers.
+    pub fn builder(config: Config) -> HostBuilder {
+        HostBuilder::new(config)
+    }
+
+    /// The tools to give a model.
+    pub fn tools(&self) -> Vec<ToolInfo> {
+        self.catalogue().tools.into_iter().map(|tool| tool.info).collect()
+    }
+
+    /// All that is offered now, and what is not. It asks no server.
+    pub fn catalogue(&self) -> Catalogue {
+        let mut catalogue = Catalogue::default();
+        self.members().iter().for_each(|member| member.add_to(&mut catalogue));
+        catalogue
+    }
+
+    /// Fetches every list again, for servers that do not announce their changes.
+    pub async fn refresh(&self) {
+        join_all(self.members().iter().map(|member| member.refresh(None))).await;
+    }
+
+    /// The catalogue after each change from now on. A slow reader gets only the latest.
+    pub fn changes(&self) -> BoxStream<'static, Catalogue> {
+        let follow = |(mut changes, host): (watch::Receiver<()>, std::sync::Weak<Shared>)| async {
+            changes.changed().await.ok()?;
+            let alive = host.upgrade().filter(|shared| !shared.stop.is_raised())?;
+            Some((Self(alive).catalogue(), (changes, host)))
+        };
+        stream::unfold((self.0.changes.subscribe(), Arc::downgrade(&self.0)), follow).boxed()
+    }
+
+    /// What the servers say of themselves now, withheld or not. It fails if anything is missing.
+    pub fn lock(&self) -> Result<Lock, Error> {
+        all_of(self.catalogue().failures)?;
+        let definitions = |member: &Arc<Member>| {
+            (member.name.clone(), member.state.borrow().shelves.definitions())
+        };
+        Ok(Lock(self.members().iter().map(definitions).collect()))
+    }
+
+    /// A server's own client, which none of the host's rules bind. A restart replaces it.
+    pub async fn client(&self, server: &str) -> Result<Client, Error> {
+        Ok(self.member(server)?.connection().await?.client)
+    }
+
+    /// Closes every connection, and waits until the children have ended.
+    pub async fn close(&self) {
+        self.0.stop.raise();
+        let mut supervisors = self.0.supervisors.lock().await;
+        join_all(supervisors.drain(..)).await;
+    }
+
+    async fn start(
+        members: Vec<Arc<Member>>,
+        changes: watch::Sender<()>,
+        patience: Duration,
+    ) -> Result<Self, Error> {
+        let stop = Arc::<Signal>::default();
+        let supervise = |member: &Arc<Member>| tokio::spawn(member.clone().supervise(stop.clone()));
+        let supervisors = Mutex::new(members.iter().map(supervise).collect());
+        let host = Self(Arc::new(Shared { members, changes, stop, supervisors }));
+
+        let mut starts: FuturesUnordered<_> =
+            host.members().iter().map(|it| it.started()).collect();
+        let mut is_any_up = false;
+        while !is_any_up && let Some(is_up) = starts.next().await {
+            is_any_up = is_up;
+        }
+        _ = tokio::time::timeout(patience, starts.count()).await;
+        if !is_any_up && let Err(error) = all_of(host.catalogue().failures) {
+            host.close().await;
+            return Err(error);
+        }
+        Ok(host)
+    }
+
+    fn members(&self) -> &[Arc<Member>] {
+        &self.0.members
+    }
+
+    fn member(&self, server: &str) -> Result<&Arc<Member>, Error> {
+        let member = self.members().iter().find(|member| member.name == server);
+        member.ok_or_else(|| usage(format!("no server is named {server:?}")))
+    }
+}
+
+impl Member {
+    /// Whether the first attempt to connect worked.
+    async fn started(&self) -> bool {
+        let mut states = self.state.subscribe();
+        let state = states.wait_for(|state| !matches!(state.phase, Phase::Starting)).await;
+        state.is_ok_and(|state| !matches!(state.phase, Phase::Down(_)))
+    }
+}
+
+/// One error that tells of every failure, if there is any.
+fn all_of(failures: Vec<Failure>) -> Result<(), Error> {
+    let Some(first) = failures.first() else { return Ok(()) };
+    let lines: Vec<_> = failures.iter().map(Failure::to_string).collect();
+    Err(Error::new(first.error.kind(), lines.join("\n")))
+}
+
+fn usage(problem: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Usage, problem)
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.stop.raise();
+    }
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.members().iter().map(|member| &member.name).collect();
+        f.debug_struct("Host").field("servers", &names).finish_non_exhaustive()
+    }
+}

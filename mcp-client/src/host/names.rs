@@ -1,0 +1,67 @@
+//! Names that model providers accept: at most 64 of `A-Z a-z 0-9 _ -`, the first a letter.
+//!
+//! A name depends only on its server's name and its own, so that no server can change or take the
+//! name of another's tool.
+
+const SEPARATOR: &str = "__";
+const LONGEST_NAME: usize = 64;
+const LONGEST_LABEL: usize = 30;
+
+/// What starts the names of a server's tools and prompts. No prefix starts with another.
+pub(super) fn prefix(server: &str) -> String {
+    let words = server.split(|c| !is_allowed(c) || c == '_').filter(|word| !word.is_empty());
+    let mut label = words.collect::<Vec<_>>().join("_");
+    if !label.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        label.insert(0, 's');
+    }
+    fitted(label, server, LONGEST_LABEL) + SEPARATOR
+}
+
+pub(super) fn qualified(prefix: &str, name: &str) -> String {
+    let plain = name.replace(|c| !is_allowed(c), "_");
+    format!("{prefix}{}", fitted(plain, name, LONGEST_NAME - prefix.len()))
+}
+
+/// A name that had to change ends in a hash of the original, which keeps it apart from its likes.
+fn fitted(mut plain: String, original: &str, longest: usize) -> String {
+    if plain == original && plain.len() <= longest {
+        return plain;
+    }
+    // FNV-1a, since the standard library's hashes may change between releases.
+    let mix = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    let suffix = format!("-{:08x}", original.bytes().fold(0x811c_9dc5, mix));
+    plain.truncate(longest - suffix.len());
+    plain + &suffix
+}
+
+fn is_allowed(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn plain_names_stay_readable() {
+        assert_eq!(qualified(&prefix("my_files"), "read-file"), "my_files__read-file");
+    }
+
+    #[test]
+    fn awkward_names_are_accepted_and_apart() {
+        let (long, longer) = ("x".repeat(200), "x".repeat(201));
+        let words =
+            ["a", "a_", "_a", "a__b", "b__a", "b", "a.b", "a b", "a_b", "1", "", "天", "气"];
+        let words: Vec<&str> = words.into_iter().chain([&*long, &*longer]).collect();
+        let mut seen = HashSet::new();
+        for (server, tool) in words.iter().flat_map(|a| words.iter().map(move |b| (a, b))) {
+            let name = qualified(&prefix(server), tool);
+            assert!(name.len() <= 64 && name.chars().all(is_allowed), "{name}");
+            assert!(name.starts_with(|c: char| c.is_ascii_alphabetic()), "{name}");
+            assert_eq!(words.iter().filter(|other| name.starts_with(&prefix(other))).count(), 1);
+            assert!(seen.insert(name));
+        }
+    }
+}
