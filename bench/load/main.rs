@@ -1,0 +1,40 @@
+//! Tandem against itself, on loopback: `cargo bench --bench load -- [PART]...`.
+//!
+//! `interfaces` and `scaling` print what each feature costs. `mixed`, `crowds` and `limits` are
+//! stress tests, which fail if something hangs, leaks or goes to the wrong caller. Linux only.
+
+mod interfaces;
+mod peer;
+mod scaling;
+mod server;
+mod stress;
+mod vitals;
+
+use anyhow::{Result, bail};
+
+const PARTS: [&str; 5] = ["interfaces", "scaling", "limits", "crowds", "mixed"];
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    vitals::allow_all_descriptors()?;
+    let arguments: Vec<_> = std::env::args().skip(1).filter(|flag| flag != "--bench").collect();
+    let parts = match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["serve", transport] => return server::serve(transport).await,
+        [] => PARTS.to_vec(),
+        parts => parts.to_vec(),
+    };
+    for part in parts {
+        println!("\n## {part}\n");
+        // In a task, so that it shares the runtime's workers as a program's own tasks do.
+        let run = match part {
+            "interfaces" => tokio::spawn(interfaces::run()),
+            "scaling" => tokio::spawn(scaling::run()),
+            "limits" => tokio::spawn(stress::limits::run()),
+            "crowds" => tokio::spawn(stress::crowds::run()),
+            "mixed" => tokio::spawn(stress::mixed::run()),
+            _ => bail!("there is no part `{part}`; choose from {PARTS:?}"),
+        };
+        run.await??;
+    }
+    Ok(())
+}

@@ -1,0 +1,201 @@
+//! Whether cost grows faster than the work: each row at one size, and at ten times that.
+
+use anyhow::{Result, ensure};
+use tandem_mcp::prelude::*;
+
+use crate::peer::{HttpServer, Socket, Way};
+use crate::vitals::Vitals;
+
+#[derive(Clone, Copy)]
+enum Work {
+    Image,
+    Text,
+    Points,
+    Arguments { quoted: bool },
+    Steps,
+    Add,
+    Remove,
+    List(&'static str),
+    CallAmongTools,
+    Read(&'static str),
+    FanOut,
+}
+
+const HTTP: Way = Way::Http(Revision::LATEST);
+const STDIO: Way = Way::Stdio(Revision::LATEST);
+const SESSION: Way = Way::Http(Revision::V2025_11_25);
+
+/// Each with its smaller size.
+const ROWS: [(&str, Way, Work, usize); 18] = [
+    ("An image of n bytes, HTTP", HTTP, Work::Image, 1_000_000),
+    ("An image of n bytes, stdio", STDIO, Work::Image, 1_000_000),
+    ("An image of n bytes, HTTP+SSE", Way::Sse, Work::Image, 1_000_000),
+    ("An image of n bytes, REST", Way::Rest, Work::Image, 1_000_000),
+    ("n lines in five scripts, both ways, stdio", STDIO, Work::Text, 10_000),
+    ("n structs out", HTTP, Work::Points, 10_000),
+    ("n structs in", HTTP, Work::Arguments { quoted: false }, 10_000),
+    ("n structs in, numbers sent as strings", HTTP, Work::Arguments { quoted: true }, 10_000),
+    ("n steps of progress in a session", SESSION, Work::Steps, 10_000),
+    ("Adding n tools one by one", HTTP, Work::Add, 1000),
+    ("Removing n tools one by one", HTTP, Work::Remove, 1000),
+    ("Listing n tools", HTTP, Work::List("tools"), 1000),
+    ("Listing n tools, half of them hidden", HTTP, Work::List("guarded tools"), 1000),
+    ("Listing n tools, REST", Way::Rest, Work::List("tools"), 1000),
+    ("100 calls among n tools", HTTP, Work::CallAmongTools, 1000),
+    ("100 reads among n templates", HTTP, Work::Read("templates"), 100),
+    ("100 reads among n templates with one prefix", HTTP, Work::Read("alike templates"), 100),
+    ("One update to n open streams", HTTP, Work::FanOut, 1000),
+];
+
+pub(crate) async fn run() -> Result<()> {
+    println!("CPU in ms, server + client: the least of three runs.\n");
+    println!(
+        "| Work | n | At n | At 10 n | Growth | Server's peak MB |\n|---|--:|--:|--:|--:|--:|"
+    );
+    for (title, way, work, size) in ROWS {
+        let (small, large) =
+            (measure(way, work, size).await?, measure(way, work, 10 * size).await?);
+        let growth = (large.server + large.client) / (small.server + small.client);
+        println!(
+            "| {title} | {size} | {:.1} + {:.1} | {:.1} + {:.1} | {growth:.1}× | {:.0}, {:.0} |",
+            small.server, small.client, large.server, large.client, small.peak, large.peak
+        );
+    }
+    Ok(())
+}
+
+struct Cost {
+    server: f64,
+    client: f64,
+    peak: f64,
+}
+
+async fn measure(way: Way, work: Work, size: usize) -> Result<Cost> {
+    let server = HttpServer::start().await?;
+    let client = server.connect(way).await?;
+    let mut case = Case { client: &client, size, streams: Vec::new(), arguments: json!({}) };
+    case.set_up(&server, work).await?;
+    let mut least = Cost { server: f64::MAX, client: f64::MAX, peak: 0.0 };
+    for _ in 0..3 {
+        case.reset(work).await?;
+        // Counting the descriptors of 10,000 streams costs something too, so that is taken off.
+        let (earlier, before) =
+            (Vitals::of_server(&client).await?, Vitals::of_server(&client).await?);
+        let (own_earlier, own_before) = (Vitals::of_this_process()?, Vitals::of_this_process()?);
+        case.run(work).await?;
+        let (own, after) = (Vitals::of_this_process()?, Vitals::of_server(&client).await?);
+        let spent = |all: [Vitals; 3]| {
+            (all[2].cpu_micros - 2.0 * all[1].cpu_micros + all[0].cpu_micros) / 1e3
+        };
+        least.server = least.server.min(spent([earlier, before, after]));
+        least.client = least.client.min(spent([own_earlier, own_before, own]));
+        least.peak = after.peak_megabytes;
+    }
+    client.close().await;
+    Ok(least)
+}
+
+struct Case<'a> {
+    client: &'a Client,
+    size: usize,
+    streams: Vec<Socket>,
+    arguments: tandem_mcp::serde_json::Value,
+}
+
+impl Case<'_> {
+    async fn set_up(&mut self, server: &HttpServer, work: Work) -> Result<()> {
+        match work {
+            Work::List(kind) | Work::Read(kind) => self.grow(kind).await?,
+            Work::CallAmongTools => self.grow("tools").await?,
+            Work::Text => {
+                self.arguments =
+                    json!({ "text": "«é» \"Привет\" 世界 مرحبا 🙂\u{2028}\n".repeat(self.size) })
+            }
+            Work::Arguments { quoted } => {
+                let point =
+                    json!({ "x": if quoted { json!("1") } else { json!(1) }, "label": "point" });
+                self.arguments = json!({ "points": vec![point; self.size] });
+            }
+            Work::FanOut => {
+                for _ in 0..self.size {
+                    let mut stream = server.socket().await?;
+                    stream.follow().await?;
+                    self.streams.push(stream);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn reset(&self, work: Work) -> Result<()> {
+        match work {
+            Work::Add => self.shrink().await,
+            Work::Remove => self.grow("tools").await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn run(&mut self, work: Work) -> Result<()> {
+        let (client, size) = (self.client, self.size);
+        match work {
+            Work::Image => {
+                let result = client.call_tool("image", json!({ "bytes": size })).await?;
+                ensure!(
+                    matches!(&result.content[..], [Content::Image(image)] if image.data.len() / 4 == size.div_ceil(3))
+                );
+            }
+            Work::Text => ensure!(
+                client.call_tool("echo", &self.arguments).await?.text()? == self.arguments["text"]
+            ),
+            Work::Points => {
+                let result = client.call_tool("points", json!({ "count": size })).await?;
+                ensure!(result.parse::<Vec<serde::de::IgnoredAny>>()?.len() == size);
+            }
+            Work::Arguments { .. } => {
+                ensure!(client.call_tool("sum", &self.arguments).await?.parse::<usize>()? == size)
+            }
+            Work::Steps => {
+                let events =
+                    client.call_tool("steps", json!({ "count": size, "text": "" })).stream();
+                ensure!(events.count().await == size + 1);
+            }
+            Work::Add => self.grow("tools").await?,
+            Work::Remove => self.shrink().await?,
+            Work::List(_) => ensure!(client.list_tools().await?.len() >= size / 2),
+            Work::CallAmongTools => {
+                for number in size - 100..size {
+                    let call = client.call_tool(format!("tool_{number}"), json!({ "points": [] }));
+                    ensure!(call.await?.text()? == "0");
+                }
+            }
+            Work::Read(kind) => {
+                for number in size - 100..size {
+                    let uri = if kind == "templates" {
+                        format!("items://{number}/x")
+                    } else {
+                        format!("items://x/{number}")
+                    };
+                    ensure!(client.read_resource(uri).await?.text()? == "x");
+                }
+            }
+            Work::FanOut => {
+                client.call_tool("touch", ()).await?;
+                for stream in &mut self.streams {
+                    stream.read_until("resources/updated").await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn grow(&self, kind: &str) -> Result<()> {
+        self.client.call_tool("grow", json!({ "kind": kind, "count": self.size })).await?.text()?;
+        Ok(())
+    }
+
+    async fn shrink(&self) -> Result<()> {
+        self.client.call_tool("shrink", json!({ "count": self.size })).await?.text()?;
+        Ok(())
+    }
+}

@@ -1,0 +1,186 @@
+//! The server under load, which runs in a process of its own.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tandem_mcp::{Access, Caller, Item, ServerLimits, prelude::*};
+use tokio::io::AsyncReadExt;
+
+use crate::vitals::Vitals;
+
+/// What was abandoned is given up after this long on an `impatient` server.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(crate) async fn serve(transport: &str) -> Result<()> {
+    let mut server = Server::builder("load", "1.0.0").dynamic();
+    let mut http = Http::bind("127.0.0.1:0").with_sse().with_rest("load");
+    if transport == "impatient" {
+        server = server.server_limits(ServerLimits::default().answer_timeout(PATIENCE));
+        http = http.replay_window(PATIENCE).session_idle_timeout(PATIENCE);
+    }
+    let server = server
+        .with(handlers![
+            vitals,
+            echo,
+            echo_blocking,
+            steps,
+            steps_blocking,
+            stream_steps,
+            logs,
+            wait
+        ])
+        .with(handlers![ask, ask_blocking, sample, image, sum, points, grow, shrink, touch])
+        .with(handlers![readme, note, review, topics])
+        .build()?;
+    if transport == "stdio" {
+        return Ok(server.serve_stdio().await?);
+    }
+    let listener = server.listen_http(http).await?;
+    println!("{}", listener.local_addr());
+    // It ends with its parent, whose end closes this pipe.
+    tokio::io::stdin().read_to_end(&mut Vec::new()).await?;
+    Ok(())
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Word {
+    word: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Point {
+    x: i64,
+    label: String,
+}
+
+#[tool]
+async fn vitals() -> HandlerResult<Json<Vitals>> {
+    Ok(Json(Vitals::of_this_process()?))
+}
+
+#[tool]
+async fn echo(text: String) -> String {
+    text
+}
+
+#[tool]
+fn echo_blocking(text: String) -> String {
+    text
+}
+
+#[tool(read_only)]
+async fn steps(ctx: AsyncContext, count: u32, text: String) -> String {
+    ctx.track(tandem_mcp::stream::iter(0..count)).count().await;
+    text
+}
+
+#[tool]
+fn steps_blocking(ctx: SyncContext, count: u32, text: String) -> String {
+    ctx.track(0..count).take_while(|_| !ctx.is_cancelled()).count();
+    text
+}
+
+#[tool(read_only)]
+async fn stream_steps(count: u32, text: String) -> impl Stream<Item = Step> {
+    let steps = (1..=count).map(move |done| Step::progress(Progress::of(done, count)));
+    tandem_mcp::stream::iter(steps.chain([Step::output(text)]))
+}
+
+#[tool(read_only)]
+async fn logs(ctx: AsyncContext, count: u32, text: String) -> String {
+    for _ in 0..count {
+        ctx.info(text.as_str()).await;
+    }
+    text
+}
+
+/// Ends only when it is cancelled.
+#[tool]
+async fn wait(ctx: AsyncContext) {
+    ctx.progress(1).await;
+    ctx.cancelled().await;
+}
+
+#[tool]
+async fn ask(ctx: AsyncContext, text: String) -> HandlerResult<String> {
+    Ok(ctx.elicit::<Word>(text).await?.accepted().or_message("No answer")?.word)
+}
+
+#[tool]
+fn ask_blocking(ctx: SyncContext, text: String) -> HandlerResult<String> {
+    Ok(ctx.elicit::<Word>(text)?.accepted().or_message("No answer")?.word)
+}
+
+#[tool]
+async fn sample(ctx: AsyncContext, text: String) -> HandlerResult<String> {
+    Ok(ctx.sample(text).await?.text()?)
+}
+
+#[tool]
+async fn image(bytes: usize) -> Content {
+    Content::image(Vec::from_iter((0..bytes).map(|at| (at * 31) as u8)), "image/png")
+}
+
+#[tool]
+async fn sum(points: Vec<Point>) -> i64 {
+    points.iter().map(|point| point.x).sum()
+}
+
+#[tool]
+async fn points(count: i64) -> Json<Vec<Point>> {
+    Json((0..count).map(|x| Point { x, label: format!("point {x}") }).collect())
+}
+
+/// Adds handlers one by one.
+#[tool]
+async fn grow(ctx: AsyncContext, kind: String, count: u32) -> HandlerResult {
+    let odd_only = |_: &Caller, item: Item<'_>| {
+        Access::allow_if(
+            matches!(item, Item::Tool(tool) if tool.name.ends_with(['1', '3', '5', '7', '9'])),
+        )
+    };
+    for number in 0..count {
+        let tool = || Tool::new(format!("tool_{number}")).args(["points"]).handler(sum);
+        let template = |uri: String| Resource::new(uri, "item").args(["text"]).handler(echo);
+        match kind.as_str() {
+            "tools" => ctx.server().add(tool()),
+            "guarded tools" => ctx.server().add(tool().guard(odd_only)),
+            "templates" => ctx.server().add(template(format!("items://{number}/{{text}}"))),
+            _ => ctx.server().add(template(format!("items://{{text}}/{number}"))),
+        }?;
+    }
+    Ok(())
+}
+
+#[tool]
+async fn shrink(ctx: AsyncContext, count: u32) -> HandlerResult {
+    (0..count)
+        .try_for_each(|number| ctx.server().remove_tool(&format!("tool_{number}")).map(drop))?;
+    Ok(())
+}
+
+#[tool]
+async fn touch(ctx: AsyncContext) {
+    ctx.server().resource_updated("notes://readme");
+}
+
+#[resource("notes://readme")]
+async fn readme() -> &'static str {
+    "readme"
+}
+
+#[resource("notes://topics/{text}")]
+async fn note(text: String) -> String {
+    text
+}
+
+#[prompt]
+async fn review(text: String) -> String {
+    text
+}
+
+#[complete(prompt = "review", argument = "text")]
+async fn topics(typed: String) -> Vec<String> {
+    vec![typed]
+}

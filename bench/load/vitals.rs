@@ -1,0 +1,66 @@
+//! What a process is using.
+
+use std::fmt;
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+use tandem_mcp::prelude::*;
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Vitals {
+    pub(crate) pid: u32,
+    pub(crate) cpu_micros: f64,
+    pub(crate) megabytes: f64,
+    pub(crate) peak_megabytes: f64,
+    pub(crate) tasks: usize,
+    pub(crate) threads: usize,
+    pub(crate) descriptors: usize,
+}
+
+impl Vitals {
+    pub(crate) fn of_this_process() -> Result<Self> {
+        let cpu = clock_gettime(ClockId::ProcessCPUTime);
+        let field = |name| status_field(&"self", name);
+        Ok(Self {
+            pid: std::process::id(),
+            cpu_micros: cpu.tv_sec as f64 * 1e6 + cpu.tv_nsec as f64 / 1e3,
+            megabytes: field("VmRSS:")? / 1024.0,
+            peak_megabytes: field("VmHWM:")? / 1024.0,
+            tasks: tokio::runtime::Handle::current().metrics().num_alive_tasks(),
+            threads: field("Threads:")? as usize,
+            descriptors: std::fs::read_dir("/proc/self/fd")?.count(),
+        })
+    }
+
+    pub(crate) async fn of_server(client: &Client) -> Result<Self> {
+        Ok(client.call_tool("vitals", ()).await?.parse()?)
+    }
+
+    /// Whether no more tasks, threads or descriptors are in use than at `start`.
+    pub(crate) fn is_back_to(&self, start: &Self) -> bool {
+        self.tasks <= start.tasks
+            && self.threads <= start.threads
+            && self.descriptors <= start.descriptors
+    }
+}
+
+impl fmt::Display for Vitals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { megabytes, tasks, threads, descriptors, .. } = self;
+        write!(f, "{megabytes:.1} MB, {tasks} tasks, {threads} threads, {descriptors} descriptors")
+    }
+}
+
+pub(crate) fn allow_all_descriptors() -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+/// A number from a process's `status` file. Sizes are in KB.
+pub(crate) fn status_field(process: &impl fmt::Display, name: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(name));
+    Ok(line.and_then(|line| line.split_whitespace().next()).context("no such field")?.parse()?)
+}
