@@ -66,3 +66,7 @@ struct ServersGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/clients.md")]
 struct ClientsGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
