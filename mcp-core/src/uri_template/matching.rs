@@ -15,6 +15,12 @@ impl UriTemplate {
         }
         let uri = normalize(uri);
         let bytes = uri.as_bytes();
+        // Templates that share a prefix mostly differ in a later literal, which is quick to miss.
+        let is_missing =
+            |piece| matches!(piece, &Piece::Literal(ref literal) if !uri.contains(literal));
+        if self.pieces.iter().rev().any(is_missing) {
+            return None;
+        }
 
         // `viable[i][at]`: the pieces from `i` on match the URI from `at` on.
         let mut viable = vec![vec![false; bytes.len() + 1]; self.pieces.len() + 1];

@@ -92,7 +92,7 @@ impl Catalogue {
         }
         let index = self.templates_by_prefix.get_or_init(|| {
             let mut index = PrefixIndex::new();
-            for registered in self.templates.iter() {
+            for registered in self.templates.in_order() {
                 let prefix = registered.entry.template.literal_prefix();
                 let same_length = index.entry(prefix.len()).or_default();
                 same_length.entry(prefix.to_owned()).or_default().push(registered.clone());

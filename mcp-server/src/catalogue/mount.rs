@@ -48,13 +48,15 @@ impl Server {
         let mount = Arc::new(Mount { prefix: format!("{prefix}_"), home: child.0.home.clone() });
         let catalogue = child.0.catalogue.read();
         let mut additions = Vec::new();
-        additions.extend(catalogue.tools.iter().map(|tool| Addition::Tool((**tool).clone())));
-        additions
-            .extend(catalogue.prompts.iter().map(|prompt| Addition::Prompt((**prompt).clone())));
-        additions
-            .extend(catalogue.resources.iter().map(|fixed| Addition::Resource((**fixed).clone())));
+        additions.extend(catalogue.tools.in_order().map(|tool| Addition::Tool((**tool).clone())));
         additions.extend(
-            catalogue.templates.iter().map(|family| Addition::Template((**family).clone())),
+            catalogue.prompts.in_order().map(|prompt| Addition::Prompt((**prompt).clone())),
+        );
+        additions.extend(
+            catalogue.resources.in_order().map(|fixed| Addition::Resource((**fixed).clone())),
+        );
+        additions.extend(
+            catalogue.templates.in_order().map(|family| Addition::Template((**family).clone())),
         );
         self.change(mount.translate(Change::Add(additions)))?;
         child.0.parents.lock().push(Parent { server: Arc::downgrade(&self.0), mount });

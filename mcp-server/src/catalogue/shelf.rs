@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use indexmap::IndexMap;
 use serde::Serialize;
 use tandem_mcp_core::mirror::ParamHeader;
 use tandem_mcp_core::protocol::{PromptInfo, ResourceInfo, ResourceTemplateInfo, ToolInfo};
@@ -72,7 +71,7 @@ impl<E: Listed> Registered<E> {
 }
 
 pub(crate) struct Shelf<E: Listed> {
-    entries: IndexMap<String, Arc<Registered<E>>, foldhash::fast::RandomState>,
+    entries: foldhash::HashMap<String, Arc<Registered<E>>>,
     next_position: u64,
     /// One for each revision, made when first asked for and dropped on any change.
     listings: [OnceLock<Arc<Listing<E>>>; Revision::ALL.len()],
@@ -89,7 +88,7 @@ pub(crate) struct Listing<E: Listed> {
 
 impl<E: Listed> Default for Shelf<E> {
     fn default() -> Self {
-        Self { entries: IndexMap::default(), next_position: 0, listings: Default::default() }
+        Self { entries: HashMap::default(), next_position: 0, listings: Default::default() }
     }
 }
 
@@ -98,8 +97,15 @@ impl<E: Listed> Shelf<E> {
         self.entries.get(key).cloned()
     }
 
+    /// In no particular order.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Registered<E>>> {
         self.entries.values()
+    }
+
+    pub(super) fn in_order(&self) -> impl Iterator<Item = &Arc<Registered<E>>> {
+        let mut entries: Vec<_> = self.iter().collect();
+        entries.sort_unstable_by_key(|registered| registered.position);
+        entries.into_iter()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -112,7 +118,7 @@ impl<E: Listed> Shelf<E> {
                 (registered.clone(), encode(registered.entry.info().clone(), revision))
             };
             Arc::new(Listing {
-                items: self.iter().map(encoded).collect(),
+                items: self.in_order().map(encoded).collect(),
                 guarded: self.iter().any(|registered| !registered.entry.guards().is_empty()),
                 first_page: OnceLock::new(),
             })
@@ -162,7 +168,7 @@ impl<E: Listed> Shelf<E> {
 
     pub(super) fn remove(&mut self, key: &str) -> bool {
         self.listings = Default::default();
-        self.entries.shift_remove(key).is_some()
+        self.entries.remove(key).is_some()
     }
 }
 

@@ -201,6 +201,8 @@ impl Body {
         let mut all = Vec::new();
         while let Some(chunk) = self.try_next().await? {
             if all.is_empty() {
+                let announced = self.incoming.size_hint().lower() as usize;
+                all.reserve(first.len() + chunk.len() + announced);
                 all.extend_from_slice(&first);
             }
             check(all.len() + chunk.len())?;

@@ -116,6 +116,8 @@ async fn read(body: impl Body<Error: std::fmt::Display>, limit: usize) -> Result
         if size == 0 {
             first = chunk.clone();
         } else {
+            let announced = body.size_hint().lower().min(limit as u64) as usize;
+            rest.reserve(first.len() + chunk.len() + announced);
             rest.extend_from_slice(&std::mem::take(&mut first));
             rest.extend_from_slice(&chunk);
         }
