@@ -26,6 +26,8 @@ pub struct ServerLimits {
     pub blocking_waiters: usize,
     /// How long a question waits for its answer, unless it has a timeout of its own.
     pub answer_timeout: Duration,
+    /// How many bytes a replayed call's `requestState` may take, with its answers and steps.
+    pub request_state_size: usize,
     /// How many resources one session or `subscriptions/listen` stream may follow.
     pub subscriptions: usize,
     /// How many `subscriptions/listen` streams may be open at once.
@@ -38,6 +40,7 @@ impl Default for ServerLimits {
             handlers: 16_384,
             blocking_waiters: 4096,
             answer_timeout: Duration::from_secs(600),
+            request_state_size: 1 << 20,
             subscriptions: 1024,
             listen_streams: 100_000,
         }
@@ -58,6 +61,11 @@ impl ServerLimits {
     /// Sets `answer_timeout`.
     pub fn answer_timeout(self, answer_timeout: Duration) -> Self {
         Self { answer_timeout, ..self }
+    }
+
+    /// Sets `request_state_size`.
+    pub fn request_state_size(self, request_state_size: usize) -> Self {
+        Self { request_state_size, ..self }
     }
 
     /// Sets `subscriptions`.

@@ -32,9 +32,13 @@ pub(crate) async fn run<T: 'static>(
     on_cancel: OnCancel,
     conclude: impl FnOnce(HandlerResult<T>) -> Outcome + Send + 'static,
 ) -> Outcome {
-    let run = if call.has_rounds() && call.params().get(round_key::REQUEST_STATE).is_some() {
+    let is_retry = call.has_rounds() && call.params().get(round_key::REQUEST_STATE).is_some();
+    let run = if is_retry && !call.replays() {
         Box::pin(call.server().0.parking.resume(&call)).await?
     } else {
+        if is_retry {
+            call.open_journal()?;
+        }
         Run::new(&call, start(&call, handler, arguments, on_cancel, conclude)?)
     };
     run.drive(&call).await
@@ -120,6 +124,12 @@ impl Run {
                 crate::detach::hand_over(self)
             }
             Some(outcome) => outcome,
+            None if round.replays() => {
+                let questions = round.seal_journal();
+                // Left to run on, it would act without its answer, and again with it.
+                self.stage = Stage::Gone;
+                questions
+            }
             None => round.server().0.parking.park(self, round),
         }
     }

@@ -1,15 +1,15 @@
 //! A server with a fixed set of tools, for black-box tests and benchmarks.
 //!
-//! `testbed stdio`, or `testbed http ADDR [--stateless]`.
+//! `testbed stdio`, or `testbed http ADDR [--stateless] [--secret HEX]`.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use tandem_mcp::prelude::*;
 
-const USAGE: &str = "usage: testbed stdio | testbed http ADDR [--stateless]";
+const USAGE: &str = "usage: testbed stdio | testbed http ADDR [--stateless] [--secret HEX]";
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -24,13 +24,18 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-fn http(address: &str, options: &[&str]) -> anyhow::Result<Http> {
-    let http = Http::bind(address).with_sse().with_rest("testbed");
-    Ok(match options {
-        [] => http,
-        ["--stateless"] => http.stateless(),
-        _ => bail!(USAGE),
-    })
+fn http(address: &str, mut options: &[&str]) -> anyhow::Result<Http> {
+    let mut http = Http::bind(address).with_sse().with_rest("testbed");
+    loop {
+        (http, options) = match options {
+            [] => return Ok(http),
+            ["--stateless", rest @ ..] => (http.stateless(), rest),
+            ["--secret", secret, rest @ ..] => {
+                (http.replay(hex::decode(secret).context("--secret takes hexadecimal")?), rest)
+            }
+            _ => bail!(USAGE),
+        };
+    }
 }
 
 fn server() -> Result<Server, tandem_mcp::Error> {
@@ -143,14 +148,14 @@ async fn capabilities(ctx: AsyncContext) -> String {
 /// Counts, and then asks for a name.
 #[tool]
 async fn confirm(ctx: AsyncContext, counter: State<Counter>) -> HandlerResult<String> {
-    counter.fetch_add(1, Ordering::SeqCst);
+    ctx.once("count", async { Ok(counter.fetch_add(1, Ordering::SeqCst)) }).await?;
     greet(ctx.elicit("What is your name?").await?, &counter)
 }
 
 /// Counts, and then asks for a name.
 #[tool]
 fn confirm_blocking(ctx: SyncContext, counter: State<Counter>) -> HandlerResult<String> {
-    counter.fetch_add(1, Ordering::SeqCst);
+    ctx.once("count", || Ok(counter.fetch_add(1, Ordering::SeqCst)))?;
     greet(ctx.elicit("What is your name?")?, &counter)
 }
 

@@ -2,6 +2,7 @@
 
 mod client;
 mod handlers;
+mod instances;
 mod matrix;
 mod sketches;
 mod support;

@@ -26,7 +26,7 @@ pub enum AskErrorKind {
     NoWay,
     /// The client did not answer in time.
     Timeout,
-    /// The call was cancelled, or the connection closed.
+    /// The call was cancelled, the connection closed, or a replayed handler's round ended.
     Cancelled,
     /// The client answered with an error.
     Refused,
@@ -79,6 +79,11 @@ impl AskError {
 
     pub(crate) fn cancelled() -> Self {
         Self::new(AskErrorKind::Cancelled, "The caller no longer waits for this call")
+    }
+
+    pub(crate) fn replayed() -> Self {
+        let message = "This round has ended; the handler runs again when the client answers";
+        Self::new(AskErrorKind::Cancelled, message)
     }
 
     pub(crate) fn closed() -> Self {

@@ -1,11 +1,14 @@
 //! Asking the client, which reads the same on both eras.
 //!
 //! With a handshake, a question is a request on the call's own stream. On 2026-07-28 it goes into
-//! an `input_required` result, and the handler is parked until the client retries.
+//! an `input_required` result, and the handler is parked until the client retries, or is
+//! replayed then.
 
 mod error;
+mod once;
 mod parking;
 mod questions;
+mod replay;
 mod seal;
 
 use std::time::Duration;
@@ -45,7 +48,7 @@ impl Call {
     /// Whether a question that needs `ability` could be asked.
     pub(crate) fn can_ask(&self, ability: Ability) -> Result<(), AskError> {
         let revision = self.protocol_version();
-        if self.shared.sender.is_stateless() && !self.is_detached() {
+        if self.shared.sender.is_stateless() && !self.is_detached() && !self.replays() {
             Err(AskError::stateless())
         } else if revision < ability.since() || !self.client_capabilities().has(ability) {
             Err(AskError::not_declared(ability, revision))
@@ -66,9 +69,16 @@ impl Call {
         read: impl Fn(&RawObject) -> Result<T, String>,
     ) -> Result<T, AskError> {
         self.can_ask(question.needs)?;
+        if self.replays() && once::is_in_step() {
+            return Err(AskError::usage("a question inside `once` would repeat its work"));
+        }
         let asking = async {
             let key = self.key_for(options.key.as_deref())?;
-            let mut answer = options.key.as_deref().and_then(|key| self.early_answer(key));
+            let chosen_key = options.key.as_deref();
+            let mut answer = chosen_key.and_then(|key| self.early_answer(key));
+            if let Some(early) = answer.as_ref().filter(|_| self.replays()) {
+                self.record_early_answer(&key, &question.request, early);
+            }
             let mut asked = 0;
             loop {
                 match answer.as_ref().map(&read) {
@@ -78,7 +88,10 @@ impl Call {
                     }
                     _ => asked += 1,
                 }
-                answer = Some(if self.has_rounds() {
+                let earlier = || self.earlier_answer(&key, chosen_key, &question.request);
+                answer = Some(if let Some(earlier) = self.replays().then(earlier).flatten() {
+                    earlier
+                } else if self.has_rounds() {
                     self.ask_in_round(&key, &question.request, self.patience(&options)).await?
                 } else {
                     self.request(&question.request).await?

@@ -12,7 +12,7 @@ use tandem_mcp_core::{Reply, RpcError};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
-use super::seal::{Sealer, Unsealed};
+use super::seal::{Binding, Sealer, Unsealed, unusable};
 use crate::run::Run;
 use crate::{Call, Outcome};
 
@@ -39,7 +39,7 @@ impl Parking {
         let keep = keep(run, id, claimed, patience.saturating_add(GRACE));
         round.server().0.capacity.detach(keep.in_current_span());
 
-        let state = self.sealer.seal(round, &id.to_be_bytes(), patience);
+        let state = self.sealer.seal(&Binding::of(round), &id.to_be_bytes(), patience);
         Ok(Reply::InputRequired(
             InputRequired::new().input_requests(questions).request_state(state),
         ))
@@ -47,18 +47,13 @@ impl Parking {
 
     /// The handler that waits for `retry`, with the answers handed over.
     pub(crate) async fn resume(&self, retry: &Call) -> Result<Run, RpcError> {
-        let refuse = |cause: &str| {
-            RpcError::invalid_params(format!(
-                "The requestState cannot be resumed: {cause}. Send the request again without it"
-            ))
-        };
-        let gone = || refuse("it has been used already, or its handler stopped waiting");
+        let gone = || unusable("it has been used already, or its handler stopped waiting");
         let state = retry.params().text(round_key::REQUEST_STATE).unwrap_or_default();
-        let id = match self.sealer.open(retry, &state) {
+        let id = match self.sealer.open(&Binding::of(retry), &state) {
             Unsealed::Fresh(id) => u64::from_be_bytes(id.try_into().map_err(|_| gone())?),
-            Unsealed::Expired => return Err(refuse("the server's answer_timeout has passed")),
+            Unsealed::Expired => return Err(unusable("the server's answer_timeout has passed")),
             Unsealed::Foreign => {
-                return Err(refuse(
+                return Err(unusable(
                     "it was altered, belongs to another call or caller, or comes from another \
                      server process (after a restart, or behind a load balancer that does not \
                      send a retry to the same instance)",

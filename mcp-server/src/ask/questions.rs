@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::AskError;
+use super::replay::Journal;
 use crate::Call;
 
 /// Boxed, because most calls ask nothing.
@@ -30,6 +31,11 @@ struct Asked {
     waits: usize,
     waiting_since: Option<Instant>,
     waited: Duration,
+    journal: Journal,
+    /// A replayed handler's round cannot end before these have been recorded.
+    running_steps: usize,
+    /// The journal is about to be sealed, so no more steps may start.
+    round_ended: bool,
 }
 
 struct Open {
@@ -57,7 +63,8 @@ impl Call {
 
     /// The answer that came with the first request, for a question that its handler gave a key.
     pub(super) fn early_answer(&self, key: &str) -> Option<RawObject> {
-        let answer = answers(self).filter(|_| self.has_rounds())?.raw(key)?;
+        let is_first = self.has_rounds() && self.params().get(round_key::REQUEST_STATE).is_none();
+        let answer = answers(self).filter(|_| is_first)?.raw(key)?;
         self.with_asked(|asked| {
             (!asked.answered_early.iter().any(|taken| taken == key)).then_some(())?;
             asked.answered_early.push(key.to_owned());
@@ -95,7 +102,8 @@ impl Call {
         }
         if let Some(asked) = &mut questions.asked {
             asked.open.retain(|_, open| !open.answer.is_closed());
-            if !asked.open.is_empty() {
+            if !asked.open.is_empty() && asked.running_steps == 0 {
+                asked.round_ended = self.replays();
                 return Poll::Ready(());
             }
         }
@@ -162,6 +170,20 @@ impl Call {
         Waiting(self)
     }
 
+    pub(super) fn with_journal<T>(&self, change: impl FnOnce(&mut Journal) -> T) -> T {
+        self.with_asked(|asked| change(&mut asked.journal))
+    }
+
+    pub(super) fn start_step(&self) -> Result<RunningStep<'_>, AskError> {
+        self.with_asked(|asked| {
+            if asked.round_ended {
+                return Err(AskError::replayed());
+            }
+            asked.running_steps += 1;
+            Ok(RunningStep(self))
+        })
+    }
+
     fn with_asked<T>(&self, change: impl FnOnce(&mut Asked) -> T) -> T {
         change(self.shared.questions.lock().asked.get_or_insert_default())
     }
@@ -173,8 +195,17 @@ impl Open {
     }
 }
 
-fn answers(call: &Call) -> Option<RawObject> {
+pub(super) fn answers(call: &Call) -> Option<RawObject> {
     RawObject::split(call.params().raw(round_key::INPUT_RESPONSES)?).ok()
+}
+
+pub(super) struct RunningStep<'a>(pub(super) &'a Call);
+
+impl Drop for RunningStep<'_> {
+    fn drop(&mut self) {
+        self.0.with_asked(|asked| asked.running_steps -= 1);
+        self.0.wake_driver();
+    }
 }
 
 pub(super) struct Waiting<'a>(&'a Call);

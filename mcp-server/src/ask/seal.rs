@@ -1,5 +1,6 @@
 //! `requestState`: sealed, so that a client can neither read it nor use it for another call.
 
+use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
@@ -7,6 +8,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
 use serde_json::{Value, json};
+use tandem_mcp_core::RpcError;
 use tandem_mcp_core::json::canonical;
 use tandem_mcp_transport::Principal;
 
@@ -25,16 +27,20 @@ pub(super) enum Unsealed {
 
 impl Default for Sealer {
     fn default() -> Self {
-        Self(XChaCha20Poly1305::new(&random::<32>().into()))
+        Self::new(random())
     }
 }
 
 impl Sealer {
-    pub(super) fn seal(&self, call: &Call, contents: &[u8], valid_for: Duration) -> String {
+    pub(super) fn new(key: [u8; 32]) -> Self {
+        Self(XChaCha20Poly1305::new(&key.into()))
+    }
+
+    pub(super) fn seal(&self, binding: &Binding, contents: &[u8], valid_for: Duration) -> String {
         let nonce = random::<NONCE_SIZE>();
         let expiry = now().saturating_add(valid_for).as_secs().saturating_add(1);
         let plain = [&expiry.to_be_bytes(), contents].concat();
-        let payload = Payload { msg: &plain, aad: &binding(call) };
+        let payload = Payload { msg: &plain, aad: binding.0.as_bytes() };
         let sealed = self
             .0
             .encrypt(&nonce.into(), payload)
@@ -42,11 +48,11 @@ impl Sealer {
         URL_SAFE_NO_PAD.encode([&nonce, &sealed[..]].concat())
     }
 
-    pub(super) fn open(&self, call: &Call, state: &str) -> Unsealed {
+    pub(super) fn open(&self, binding: &Binding, state: &str) -> Unsealed {
         let opened = || {
             let bytes = URL_SAFE_NO_PAD.decode(state).ok()?;
             let (nonce, sealed) = bytes.split_first_chunk::<NONCE_SIZE>()?;
-            let payload = Payload { msg: sealed, aad: &binding(call) };
+            let payload = Payload { msg: sealed, aad: binding.0.as_bytes() };
             let plain = self.0.decrypt(&XNonce::from(*nonce), payload).ok()?;
             let (expiry, contents) = plain.split_first_chunk()?;
             let fresh = now().as_secs() <= u64::from_be_bytes(*expiry);
@@ -57,12 +63,23 @@ impl Sealer {
 }
 
 /// What a retry must share with its first request, however the client encodes it the second time.
-fn binding(call: &Call) -> Vec<u8> {
-    let arguments = call.params().raw("arguments").unwrap_or_default();
-    let arguments = arguments.decode().unwrap_or_else(|_| Value::from(arguments.get()));
-    let principal = call.principal().map(Principal::key);
-    canonical(json!([principal, call.method(), call.shared.request.target(), arguments]))
-        .into_bytes()
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(super) struct Binding(String);
+
+impl Binding {
+    pub(super) fn of(call: &Call) -> Self {
+        let arguments = call.params().raw("arguments").unwrap_or_default();
+        let arguments = arguments.decode().unwrap_or_else(|_| Value::from(arguments.get()));
+        let principal = call.principal().map(Principal::key);
+        let (server, target) = (&call.server().0.settings.info.name, call.shared.request.target());
+        Self(canonical(json!([server, principal, call.method(), target, arguments])))
+    }
+}
+
+pub(super) fn unusable(cause: impl Display) -> RpcError {
+    RpcError::invalid_params(format!(
+        "The requestState cannot be resumed: {cause}. Send the request again without it"
+    ))
 }
 
 fn now() -> Duration {

@@ -19,6 +19,8 @@ pub struct Http {
     pub(super) address: String,
     pub(super) path: String,
     pub(super) stateless: bool,
+    pub(super) secret: Option<Vec<u8>>,
+    pub(super) fallback_secrets: Vec<Vec<u8>>,
     pub(super) json_only: bool,
     pub(super) sse: bool,
     /// By name. `None` stands for the server that is being served.
@@ -48,6 +50,8 @@ impl Http {
             address: address.to_string(),
             path: "/mcp".to_owned(),
             stateless: false,
+            secret: None,
+            fallback_secrets: Vec::new(),
             json_only: false,
             sse: false,
             rest: Vec::new(),
@@ -71,7 +75,8 @@ impl Http {
 
     /// Keeps nothing between requests, so that any instance can answer any of them.
     ///
-    /// Progress and logs still stream, but handlers cannot ask the client.
+    /// Progress and logs still stream, but handlers cannot ask the client without
+    /// [`replay`](Self::replay).
     pub fn stateless(self) -> Self {
         Self { stateless: true, ..self }
     }

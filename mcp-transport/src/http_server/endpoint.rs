@@ -15,7 +15,7 @@ use super::origin::Origins;
 use super::response::Refusal;
 use super::sessions::Sessions;
 use super::{Http, media};
-use crate::{Error, Scope, Sender, Service, Signal, TransportContext};
+use crate::{Error, ReplaySecrets, Scope, Sender, Service, Signal, TransportContext};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -24,6 +24,7 @@ pub(super) struct Endpoint {
     pub(super) config: Http,
     pub(super) origins: Origins,
     pub(super) sessions: Sessions,
+    pub(super) secrets: Option<ReplaySecrets>,
     pub(super) closing: Arc<Signal>,
     housekeeper: Once,
 }
@@ -33,6 +34,7 @@ impl Endpoint {
         Ok(Arc::new(Self {
             origins: Origins::new(&config)?,
             sessions: Sessions::new(&config),
+            secrets: config.replay_secrets()?,
             service,
             config,
             closing: Arc::default(),

@@ -5,6 +5,7 @@ mod endpoint;
 mod events;
 mod exchange;
 mod headers;
+mod instances;
 mod listener;
 mod media;
 mod origin;

@@ -76,7 +76,10 @@ impl Endpoint {
         peer: Option<SocketAddr>,
     ) -> Response {
         self.keep_house();
-        let (parts, body) = request.into_parts();
+        let (mut parts, body) = request.into_parts();
+        if let Some(secrets) = &self.secrets {
+            parts.extensions.insert(secrets.clone());
+        }
         let route = self.route(routes, parts.uri.path());
         let refuse = if let Route::Rest(_) = route { rest::refuse } else { Refusal::into_response };
         let page = match self.origins.check_origin(&parts) {

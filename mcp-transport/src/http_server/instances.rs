@@ -1,0 +1,47 @@
+//! The settings for running many instances of one server.
+
+use super::Http;
+use crate::{Error, ErrorKind, ReplaySecrets};
+
+const SHORTEST_SECRET: usize = 16;
+
+impl Http {
+    /// Runs [`stateless`](Self::stateless), yet lets handlers ask 2026-07-28 clients.
+    ///
+    /// Each answer makes the handler run again from its start, on any instance that has the same
+    /// `secret`. The earlier answers travel with the client, sealed. Put what must not be repeated
+    /// in the context's `once`.
+    ///
+    /// The secret is 16 or more random bytes; a password will not do.
+    ///
+    /// ```
+    /// # use tandem_mcp::Http;
+    /// # let (secret, last_month) = ([7; 32], [8; 32]);
+    /// let http = Http::bind("0.0.0.0:8000").replay(secret).replay_fallback(last_month);
+    /// ```
+    pub fn replay(self, secret: impl AsRef<[u8]>) -> Self {
+        Self { secret: Some(secret.as_ref().to_vec()), ..self.stateless() }
+    }
+
+    /// Also accepts what was sealed with this secret, so that the one of
+    /// [`replay`](Self::replay) can change while calls are under way.
+    pub fn replay_fallback(mut self, secret: impl AsRef<[u8]>) -> Self {
+        self.fallback_secrets.push(secret.as_ref().to_vec());
+        self
+    }
+
+    pub(super) fn replay_secrets(&self) -> Result<Option<ReplaySecrets>, Error> {
+        let secrets = || self.secret.iter().chain(&self.fallback_secrets);
+        let problem = if self.secret.is_none() && !self.fallback_secrets.is_empty() {
+            "replay_fallback has no effect alone; set replay as well".to_owned()
+        } else if secrets().any(|secret| secret.len() < SHORTEST_SECRET) {
+            format!(
+                "a replay secret needs {SHORTEST_SECRET} random bytes or more; make one with \
+                 `openssl rand -hex 32`"
+            )
+        } else {
+            return Ok(self.secret.as_ref().map(|_| ReplaySecrets(secrets().cloned().collect())));
+        };
+        Err(Error::new(ErrorKind::Usage, problem))
+    }
+}

@@ -1,0 +1,4 @@
+//! Several instances of one server.
+
+mod replay;
+mod wire;
