@@ -18,7 +18,7 @@ pub(crate) struct Running {
     by_id: HashMap<RequestId, Outbox>,
     places_taken: usize,
     /// Nothing may overtake `initialize`, whose outcome every later request depends on.
-    initializing: bool,
+    initializing: Option<Outbox>,
     waiting: VecDeque<(Arc<dyn Service>, Incoming)>,
     waiting_bytes: usize,
     /// Dropped to tell that the session is idle.
@@ -31,12 +31,14 @@ impl Running {
     }
 
     fn has_place(&self, service: &dyn Service) -> bool {
-        !self.initializing && self.places_taken < service.limits().handlers_per_connection
+        self.initializing.is_none() && self.places_taken < service.limits().handlers_per_connection
     }
 
     fn seat(&mut self, session: &Arc<Session>, mut incoming: Incoming) -> Incoming {
         self.places_taken += 1;
-        self.initializing = incoming.request.method == Method::Initialize && self.places_taken == 1;
+        if incoming.request.method == Method::Initialize {
+            self.initializing = Some(incoming.responder.outbox().clone());
+        }
         incoming.responder.place = Some(session.clone());
         incoming
     }
@@ -54,7 +56,7 @@ impl Session {
         let limits = service.limits();
         let size = incoming.request.size + WAITING_OVERHEAD;
         let runs_now = running.waiting.is_empty() && running.has_place(&**service)
-            || incoming.request.method == Method::Ping && !running.initializing;
+            || incoming.request.method == Method::Ping && running.initializing.is_none();
 
         let refusal = match running.by_id.entry(incoming.request.id.clone()) {
             Entry::Occupied(_) => {
@@ -96,7 +98,7 @@ impl Session {
             running.by_id.insert(id, newer);
         }
         running.places_taken -= 1;
-        running.initializing = false;
+        running.initializing.take_if(|initialize| initialize.is(outbox));
         let has_waiting = !running.waiting.is_empty();
         if running.is_idle() {
             running.watchers.clear();
