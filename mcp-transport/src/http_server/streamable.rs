@@ -44,6 +44,9 @@ impl Endpoint {
         let transport = head.into_context(TransportKind::Http);
         let in_session =
             || !self.config.stateless && headers_of(&transport).contains_key(SESSION_ID);
+        if method != http::Method::POST && in_session() {
+            headers::revision(headers_of(&transport), self.service.revisions())?;
+        }
         match method {
             http::Method::POST => self.post(transport, body).await,
             http::Method::GET if in_session() => self.get(transport),
@@ -134,8 +137,8 @@ impl Endpoint {
 
         let status = taken.reply.filter(|_| self_contained).map_or(StatusCode::OK, status_of);
         let only_reply = taken.reply.is_some() && taken.messages.len() == 1;
-        let mut response = if only_reply && (accepts.json || status != StatusCode::OK) {
-            response::json(status, taken.messages.remove(0))
+        let mut response = if only_reply && accepts.json || status != StatusCode::OK {
+            response::json(status, taken.messages.pop().expect("the reply is the last message"))
         } else if taken.closed
             && taken.messages.is_empty()
             && !(accepts.events && exchange.has_requests())
@@ -218,8 +221,12 @@ impl Endpoint {
     /// Who sent a message that declares no revision of its own.
     fn identify(&self, transport: TransportContext) -> Result<(Sender, Option<InUse>), Refusal> {
         // Clients of 2025-03-26, the first revision with this transport, send no version header.
-        let revision = headers::revision(headers_of(&transport), self.service.revisions())?;
+        let spoken = self.service.revisions();
+        let revision = headers::revision(headers_of(&transport), spoken)?;
         let revision = revision.unwrap_or(Revision::V2025_03_26);
+        if self.config.stateless && !spoken.contains(&revision) {
+            return Err(RpcError::unsupported_revision(revision.as_str(), spoken).into());
+        }
         if self.config.stateless || !revision.has_handshake() {
             return Ok((self.sender(transport, self.sessionless(revision)), None));
         }
