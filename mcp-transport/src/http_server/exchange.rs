@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use tandem_mcp_core::RpcError;
 use tandem_mcp_core::rpc::{BadFrame, Frame, Request};
 
+use super::sessions::{HttpSession, Sessions};
 use crate::intake::Intake;
 use crate::outbox::Route;
 use crate::queue::Taken;
@@ -74,6 +75,23 @@ impl Exchange {
     pub(super) fn hand_over(mut self) -> (Arc<Queue>, Vec<Outbox>) {
         self.on_drop = OnDrop::Nothing;
         (self.queue.clone(), self.first.take().into_iter().chain(self.others.drain(..)).collect())
+    }
+}
+
+/// Dropped with a session's connection that goes before its reply has begun. Its calls then get
+/// the replay window, as those of any broken stream do.
+pub(super) struct Unheard<'a>(
+    pub(super) &'a Exchange,
+    pub(super) &'a HttpSession,
+    pub(super) &'a Sessions,
+);
+
+impl Drop for Unheard<'_> {
+    fn drop(&mut self) {
+        let Self(Exchange { queue, first, others, .. }, session, sessions) = self;
+        let calls = first.iter().chain(others).cloned().collect();
+        let log = session.streams.lock().open(queue.clone(), calls, sessions.replay_budget.clone());
+        log.state.lock().unread_since = Some(tokio::time::Instant::now());
     }
 }
 

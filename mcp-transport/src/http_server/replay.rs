@@ -20,6 +20,8 @@ use crate::{Outbox, Queue};
 const KEPT_PER_STREAM: usize = 1 << 20;
 /// How many of a session's streams are kept after their last event has been sent.
 const KEPT_FINISHED: usize = 16;
+/// How many of a session's streams are kept while nobody reads them.
+const KEPT_UNREAD: usize = 1024;
 
 /// The bytes that all logs of an endpoint may hold together.
 pub(super) struct Budget {
@@ -49,6 +51,7 @@ impl Streams {
         calls: Vec<Outbox>,
         budget: Arc<Budget>,
     ) -> Arc<Log> {
+        self.make_room();
         let log = Arc::new(Log {
             number: self.next_number,
             queue,
@@ -90,6 +93,17 @@ impl Streams {
 
     pub(super) fn close_all(&mut self) {
         std::mem::take(&mut self.logs).values().for_each(|log| log.give_up());
+    }
+
+    fn make_room(&mut self) {
+        if self.logs.len() < KEPT_UNREAD {
+            return;
+        }
+        let unread = self.logs.values().filter(|log| log.state.lock().unread_since.is_some());
+        if let Some(oldest) = unread.rev().nth(KEPT_UNREAD - 1).cloned() {
+            self.logs.remove(&oldest.number);
+            oldest.give_up();
+        }
     }
 }
 

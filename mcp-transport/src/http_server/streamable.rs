@@ -14,7 +14,7 @@ use tandem_mcp_core::{Method, Revision, RpcError};
 
 use super::endpoint::Endpoint;
 use super::events::EventStream;
-use super::exchange::Exchange;
+use super::exchange::{Exchange, Unheard};
 use super::headers;
 use super::media::{Accepts, not_acceptable};
 use super::response::{self, Refusal, Response};
@@ -127,11 +127,13 @@ impl Endpoint {
     async fn reply(&self, post: Post, accepts: Accepts) -> Result<Response, Refusal> {
         let Post { exchange, session, self_contained, opens_session } = post;
         let keep_alive = self.config.keep_alive;
+        let unheard = session.as_ref().map(|session| Unheard(&exchange, session, &self.sessions));
         let mut taken = match exchange.take().now_or_never() {
             Some(taken) => taken,
             None if !accepts.events || opens_session => exchange.take().await,
             None => tokio::time::timeout(keep_alive, exchange.take()).await.unwrap_or_default(),
         };
+        std::mem::forget(unheard);
         let new_session = session.as_ref().filter(|_| opens_session && taken.reply == Some(Ok(())));
         let new_session = new_session.map(|session| self.sessions.insert(session)).transpose()?;
 
