@@ -78,10 +78,12 @@ impl Session {
         self.channel.lock().clone()
     }
 
-    /// Makes `queue` the channel, and closes the one before it.
+    /// Makes `queue` the channel, and closes the one before it, whose unsent messages it takes on.
     pub fn set_channel(&self, queue: Arc<Queue>) {
-        if let Some(old) = self.channel.lock().replace(queue) {
+        let mut channel = self.channel.lock();
+        if let Some(old) = channel.replace(queue.clone()) {
             old.close();
+            old.take_now().into_iter().for_each(|message| _ = queue.push(message));
         }
     }
 
