@@ -104,11 +104,6 @@ async fn accept(listener: TcpListener, endpoint: Arc<Endpoint>) {
 
 async fn serve(stream: TcpStream, peer: SocketAddr, endpoint: Arc<Endpoint>, graceful: Watcher) {
     let read_timeout = endpoint.config.read_timeout;
-    // Hyper's own timeout starts only once it has seen which version of HTTP this is.
-    tokio::select! {
-        readable = tokio::time::timeout(read_timeout, stream.readable()) => if readable.is_err() { return },
-        () = endpoint.closing.raised() => return,
-    }
     _ = stream.set_nodelay(true);
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(read_timeout);
