@@ -99,13 +99,18 @@ impl Capacity {
 
     /// Runs `work` in a task of its own, which a stopping server waits for.
     pub(crate) fn detach(&self, work: impl Future + Send + 'static) {
-        let running = self.detached.subscribe();
+        let running = self.delay_stop();
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
                 work.await;
                 drop(running);
             });
         }
+    }
+
+    /// A stopping server waits until this is dropped.
+    pub(crate) fn delay_stop(&self) -> watch::Receiver<()> {
+        self.detached.subscribe()
     }
 
     pub(crate) async fn detached_finished(&self) {

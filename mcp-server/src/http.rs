@@ -19,7 +19,6 @@ impl Server {
     /// ```
     pub async fn serve_http(&self, http: Http) -> Result<(), Error> {
         self.listen_http(http).await?.stopped().await;
-        self.let_handlers_finish().await;
         Ok(())
     }
 

@@ -97,6 +97,7 @@ impl Run {
     /// Polls the handler on behalf of `round`: its first request, or a retry.
     async fn drive(mut self, round: &Call) -> Outcome {
         let mut cancelled = pin!(round.shared.outbox.cancelled());
+        let mut _outliving = None;
         let ended = poll_fn(|cx| {
             if self.call.is_detached() {
                 return Poll::Ready(None);
@@ -110,6 +111,7 @@ impl Run {
             if cancelled.as_mut().poll(cx).is_pending() {
                 return self.call.poll_questions(cx).map(|()| None);
             }
+            _outliving = Some(round.server().0.capacity.delay_stop());
             self.call.shared.ended.raise();
             match &self.stage {
                 Stage::Working(Work { on_cancel: OnCancel::Finish, .. }) => Poll::Pending,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tandem_mcp_transport::{Connection, Error, TransportKind, stdio};
+use tandem_mcp_transport::{Connection, Error, Service, TransportKind, stdio};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::Server;
@@ -26,11 +26,5 @@ impl Server {
         let served = connection.serve(input, output).await;
         self.let_handlers_finish().await;
         served
-    }
-
-    /// Gives the handlers that have outlived their requests time to finish what they write.
-    pub(crate) async fn let_handlers_finish(&self) {
-        let finished = self.0.capacity.detached_finished();
-        _ = tokio::time::timeout(self.0.settings.limits.drain_timeout, finished).await;
     }
 }

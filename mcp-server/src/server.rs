@@ -151,6 +151,11 @@ impl Service for Server {
         &self.0.settings.revisions
     }
 
+    fn let_handlers_finish(&self) -> BoxFuture<'_, ()> {
+        let finished = self.0.capacity.detached_finished();
+        Box::pin(async { _ = tokio::time::timeout(self.limits().drain_timeout, finished).await })
+    }
+
     fn channel_opened(&self, sender: &Sender) {
         methods::follow_lists(self, sender);
     }

@@ -31,6 +31,11 @@ pub trait Service: Send + Sync + 'static {
         Role::Server
     }
 
+    /// Gives the handlers that have outlived their requests time to finish what they write.
+    fn let_handlers_finish(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
     /// A session's stream for messages that belong to no request has opened.
     fn channel_opened(&self, _sender: &Sender) {}
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -100,6 +101,9 @@ async fn accept(listener: TcpListener, endpoint: Arc<Endpoint>) {
         tokio::time::timeout(drain_timeout, graceful.shutdown()),
         calls_without_connections
     );
+    connections.shutdown().await;
+    let others = endpoint.config.rest.iter().filter_map(|(_, other)| other.as_ref());
+    join_all(others.chain([&endpoint.service]).map(|it| it.let_handlers_finish())).await;
 }
 
 async fn serve(stream: TcpStream, peer: SocketAddr, endpoint: Arc<Endpoint>, graceful: Watcher) {

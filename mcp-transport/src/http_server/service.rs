@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 use http::request::Parts;
 use http::{Method, StatusCode};
 use http_body::Body;
+use tandem_mcp_core::RpcError;
 
 use super::endpoint::Endpoint;
 use super::response::{Refusal, Response};
@@ -88,6 +89,10 @@ impl Endpoint {
         };
         let answer = match (self.origins.check_host(&parts), Head { parts, peer }) {
             (Err(refusal), _) => Err(refusal),
+            _ if self.closing.is_raised() => Err(Refusal::with_error(
+                StatusCode::SERVICE_UNAVAILABLE,
+                RpcError::overloaded("The server is stopping. Try again later"),
+            )),
             (_, head) if head.parts.method == Method::OPTIONS => Ok(origin::preflight(&head.parts)),
             (_, head) => match route {
                 Route::Streamable => self.streamable(head, body).await,
