@@ -63,6 +63,10 @@ pub(crate) fn start<T: 'static, U>(
     on_cancel: OnCancel,
     conclude: impl FnOnce(HandlerResult<T>) -> U + Send + 'static,
 ) -> Result<Work<U>, RpcError> {
+    // Middleware may have held it back for long enough.
+    if call.shared.outbox.is_cancelled() {
+        return Err(RpcError::internal("The call was cancelled"));
+    }
     let place = call.server().0.capacity.handlers.take()?;
     let work = AssertUnwindSafe((handler.start)(call.clone(), arguments)).catch_unwind();
     let work = work.map(move |ended| {
