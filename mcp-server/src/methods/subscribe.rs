@@ -14,6 +14,9 @@ use crate::catalogue::List;
 use crate::subscribers::{Sink, Subscriber, Subscription, Topic};
 use crate::{Call, Outcome, Server};
 
+/// A subscription's URI is kept for as long as it lasts.
+const LONGEST_URI: usize = 8 << 10;
+
 /// A session with a handshake hears of every list's changes unasked.
 pub(crate) fn follow_lists(server: &Server, sender: &Sender) {
     let Some(session) = sender.session().filter(|_| server.0.settings.dynamic) else { return };
@@ -23,6 +26,7 @@ pub(crate) fn follow_lists(server: &Server, sender: &Sender) {
 
 pub(super) fn subscribe(call: &Call) -> Outcome {
     let (session, uri) = (session(call)?, text_param(call.params(), "uri")?);
+    check_length(&uri)?;
     locate(call, &uri)?;
     let (subscription, topic) =
         (subscription_of(call.server(), session), Topic::Resource(uri.into()));
@@ -91,10 +95,16 @@ fn agree(call: &Call, wanted: SubscriptionFilter) -> Result<SubscriptionFilter, 
     agreed.resources_list_changed = if_dynamic(wanted.resources_list_changed);
     if let Some(mut uris) = wanted.resource_subscriptions {
         check_count(call, uris.len())?;
+        uris.iter().try_for_each(|uri| check_length(uri))?;
         uris.retain(|uri| locate(call, uri).is_ok());
         agreed.resource_subscriptions = Some(uris);
     }
     Ok(agreed)
+}
+
+fn check_length(uri: &str) -> Result<(), RpcError> {
+    let problem = || format!("A URI of more than {LONGEST_URI} bytes cannot be subscribed to");
+    (uri.len() <= LONGEST_URI).then_some(()).ok_or_else(|| RpcError::invalid_params(problem()))
 }
 
 fn check_count(call: &Call, resources: usize) -> Result<(), RpcError> {
