@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{Addition, Change, List, Listed, Registered};
 use crate::entry::{CompleterOwner, Guards};
-use crate::middleware::{Middleware, Next};
+use crate::middleware::{Chain, Middleware, Next};
 use crate::server::{Home, Shared};
 use crate::subscribers::Topic;
 use crate::{Access, Call, Caller, Guard, Item, Outcome, Server};
@@ -35,7 +35,11 @@ impl Server {
         let passed_on =
             passed_on.filter(|change| matches!(change, Change::Add(_)) || !changed.is_empty());
         for ((parent, mount), change) in parents.into_iter().zip(passed_on.iter().cycle()) {
-            if let Err(problem) = parent.change(mount.translate(change.clone())) {
+            let change = mount.translate(change.clone());
+            if matches!(&change, Change::Remove(list, key) if !mount.brought(&parent, *list, key)) {
+                continue;
+            }
+            if let Err(problem) = parent.change(change) {
                 crate::error::report(format_args!(
                     "a mounted server's change is not offered: {problem}"
                 ));
@@ -72,6 +76,21 @@ impl Server {
 }
 
 impl Mount {
+    /// Whether `parent` has this entry from here, rather than another of the same name.
+    fn brought(&self, parent: &Server, list: List, key: &str) -> bool {
+        let leads_here =
+            |chain: &Chain| chain.first().is_some_and(|first| std::ptr::addr_eq(&**first, self));
+        let catalogue = parent.0.catalogue.read();
+        match list {
+            List::Tools => catalogue.tools.get(key).is_some_and(|it| leads_here(&it.chain)),
+            List::Prompts => catalogue.prompts.get(key).is_some_and(|it| leads_here(&it.chain)),
+            List::Resources => {
+                catalogue.resources.get(key).is_some_and(|it| leads_here(&it.chain))
+                    || catalogue.templates.get(key).is_some_and(|it| leads_here(&it.chain))
+            }
+        }
+    }
+
     fn translate(self: &Arc<Self>, change: Change) -> Change {
         match change {
             Change::Remove(List::Resources, uri) => Change::Remove(List::Resources, uri),
@@ -109,7 +128,6 @@ impl Mount {
         self: &Arc<Self>,
         registered: &mut Registered<E>,
     ) -> Guards {
-        registered.home.get_or_insert_with(|| self.home.clone());
         let enter = std::iter::once(self.clone() as Arc<dyn Middleware>);
         registered.chain.splice(..0, enter.chain(self.home.middleware.iter().cloned()));
 

@@ -11,7 +11,6 @@ use tandem_mcp_core::{Adapt, RawJson, Revision};
 use super::List;
 use crate::entry::{Guards, PromptEntry, ResourceEntry, TemplateEntry, ToolEntry};
 use crate::middleware::Chain;
-use crate::server::Home;
 use crate::{Access, Caller, Item, Server};
 
 /// An entry that a list shows.
@@ -45,15 +44,13 @@ pub(crate) struct Registered<E: Listed> {
     pub(crate) prepared: E::Prepared,
     /// Its place in the list, which a cursor names. It stays the same as others come and go.
     pub(crate) position: u64,
-    /// The mounted server that it comes from.
-    pub(crate) home: Option<Arc<Home>>,
     /// The middleware of the mounted servers on the way to it, and then its own.
     pub(crate) chain: Chain,
 }
 
 impl<E: Listed> Registered<E> {
     pub(crate) fn own(entry: E) -> Self {
-        Self { prepared: entry.prepare(), entry, position: 0, home: None, chain: Chain::new() }
+        Self { prepared: entry.prepare(), entry, position: 0, chain: Chain::new() }
     }
 
     /// What the server's guards and the entry's own say of the entry, and of `uri` within it.

@@ -6,6 +6,7 @@ use tandem_mcp_core::{Method, RawJson, Reply, RpcError};
 use super::invoke::{as_guards_see, locate};
 use crate::catalogue::{Catalogue, Listed, Listing, Shelf, encode};
 use crate::entry::ResourceEntry;
+use crate::middleware::through;
 use crate::run::{OnCancel, start};
 use crate::{Access, Call, Outcome};
 
@@ -113,12 +114,17 @@ async fn listed_resources(call: &Call) -> Result<Vec<RawJson>, RpcError> {
         if family.access(server, &caller, None) != Access::Allow {
             continue;
         }
-        let call = family.home.iter().fold(call.clone(), |call, home| call.enter(home.clone(), 0));
-        let work = start(&call, list, RawJson::EMPTY_OBJECT, OnCancel::Drop, |result| result)?;
-        let resources = tokio::select! {
-            resources = work.into_future() => resources.map_err(|error| error.into_rpc_error())?,
-            () = call.shared.outbox.cancelled() => break,
+        let mut resources = Vec::new();
+        let found = &mut resources;
+        let run = |call: Call| async move {
+            let work = start(&call, list, RawJson::EMPTY_OBJECT, OnCancel::Drop, |result| result)?;
+            tokio::select! {
+                own = work.into_future() => *found = own.map_err(|error| error.into_rpc_error())?,
+                () = call.shared.outbox.cancelled() => {}
+            }
+            Ok(Reply::empty())
         };
+        through(&family.chain, call, run).await?;
         let shown = resources.into_iter().filter(|resource| {
             family.access(server, &caller, Some(&as_guards_see(&resource.uri))) != Access::Hide
         });
