@@ -4,6 +4,7 @@ mod client;
 mod handlers;
 mod instances;
 mod matrix;
+mod server;
 mod sketches;
 mod support;
 mod teardown;

@@ -1,0 +1,109 @@
+//! A server process on real standard streams.
+
+use std::io::{Seek, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{Output, Stdio};
+
+use serde_json::{Value, json};
+use tokio::process::{Child, Command};
+
+use crate::support::*;
+
+fn start(arguments: &[&str], input: impl Into<Stdio>, output: impl Into<Stdio>) -> Child {
+    let mut fixture = Command::from(program("fixture"));
+    fixture.args(arguments).stdin(input).stdout(output).stderr(Stdio::piped());
+    fixture.kill_on_drop(true).spawn().unwrap()
+}
+
+fn piped(arguments: &[&str]) -> (Child, Lines) {
+    let mut child = start(arguments, Stdio::piped(), Stdio::piped());
+    let lines = Lines::new(child.stdout.take().unwrap(), child.stdin.take().unwrap());
+    (child, lines)
+}
+
+/// What it wrote to stderr, once it has exited with success.
+async fn exits(child: Child) -> String {
+    let Output { status, stderr, .. } = soon(child.wait_with_output()).await.unwrap();
+    let stderr = String::from_utf8(stderr).unwrap();
+    assert!(status.success(), "{stderr}");
+    stderr
+}
+
+fn sum() -> Value {
+    newest(call(1, "add", json!({"a": 2, "b": 3})))
+}
+
+#[tokio::test]
+async fn prints_children_and_panics_stay_out_of_the_protocol() {
+    for arguments in [&[][..], &["--blocking"]] {
+        let (child, mut lines) = piped(arguments);
+        lines.ask(newest(call(1, "noisy", json!({})))).await.like(text("true"));
+        let masked = lines.ask(newest(call(2, "panic", json!({})))).await.to_string();
+        lines.end_input().await;
+        assert_eq!(lines.line().await, None);
+
+        let (stderr, at) = (exits(child).await, masked.find("(reference").unwrap());
+        let cause = format!("{}: panicked: secret detail", &masked[at..at + 20]);
+        assert!(stderr.contains("noise") && stderr.contains(&cause), "{stderr}");
+        assert!(!masked.contains("secret"));
+    }
+}
+
+#[tokio::test]
+async fn a_socket_works() {
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    let child = start(&[], OwnedFd::from(theirs.try_clone().unwrap()), OwnedFd::from(theirs));
+    ours.set_nonblocking(true).unwrap();
+    let (input, output) = tokio::net::UnixStream::from_std(ours).unwrap().into_split();
+    let mut lines = Lines::new(input, output);
+    lines.ask(sum()).await.like(text("5"));
+    lines.end_input().await;
+    exits(child).await;
+}
+
+#[tokio::test]
+async fn files_work() {
+    let (mut input, mut output) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
+    writeln!(input, "{}", sum()).and_then(|()| input.rewind()).unwrap();
+    exits(start(&[], input, output.try_clone().unwrap())).await;
+    output.rewind().unwrap();
+    serde_json::from_reader::<_, Value>(output).unwrap().like(text("5"));
+}
+
+#[tokio::test]
+async fn a_terminal_works() {
+    use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+
+    let keyboard = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+    grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
+    let flags = rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY;
+    let terminal = rustix::fs::open(ptsname(&keyboard, []).unwrap(), flags, 0.into()).unwrap();
+    let mut child = start(&[], terminal, Stdio::piped());
+    let mut keyboard = std::fs::File::from(keyboard);
+    write!(keyboard, "{}\n\x04", sum()).unwrap();
+    Lines::new(child.stdout.take().unwrap(), tokio::io::sink()).next().await.like(text("5"));
+    exits(child).await;
+}
+
+#[tokio::test]
+async fn at_the_end_of_input_calls_finish_within_a_bound_and_questions_fail() {
+    let (child, mut lines) = piped(&[]);
+    lines.ask(initialize(HANDSHAKE)).await;
+    lines.ask(call(1, "act_blocking", json!({"act": "roots"}))).await;
+    lines.send(call(2, "stuck", json!({}))).await;
+    lines.send(call(3, "sleep", json!({"ms": 100}))).await;
+    lines.end_input().await;
+    let mut replies = [lines.next().await, lines.next().await];
+    replies.sort_by_key(|reply| reply["id"].as_i64());
+    Value::from(replies).like(json!([text("~the connection is closing"), text("awake")]));
+    assert_eq!(lines.line().await, None);
+    exits(child).await;
+}
+
+#[tokio::test]
+async fn neither_open_input_nor_a_blocking_handler_keeps_the_process() {
+    let (child, mut lines) = piped(&["--leave"]);
+    lines.send(newest(call(1, "stuck", json!({})))).await;
+    exits(child).await;
+}

@@ -1,0 +1,123 @@
+//! Following lists and resources, in a session and with `subscriptions/listen`.
+
+use serde_json::Value;
+use tandem_mcp::ServerLimits;
+use tandem_mcp::prelude::*;
+use tandem_mcp::protocol::meta_key;
+
+use crate::support::*;
+
+fn dynamic(limits: ServerLimits) -> Server {
+    fixture::builder().0.dynamic().server_limits(limits).build().unwrap()
+}
+
+fn listen(id: i64, filter: Value) -> Value {
+    newest(request(id, "subscriptions/listen", json!({"notifications": filter})))
+}
+
+fn subscribe(uri: &str) -> Value {
+    request(1, "resources/subscribe", json!({"uri": uri}))
+}
+
+fn change_everything(server: &Server) {
+    server.add(Prompt::new("new").handler(|| async { "new" })).unwrap();
+    server.remove_tool("add").unwrap();
+    server.resource_updated("notes://b");
+    server.resource_updated("notes://a");
+}
+
+#[tokio::test]
+async fn a_session_hears_of_every_list_and_of_its_own_resources() {
+    let server = dynamic(ServerLimits::default());
+    let mut lines = Lines::session(&server, "2024-11-05").await;
+    lines.ask(subscribe("notes://a")).await.like(json!({"result": {}}));
+    lines.ask(subscribe("no://such")).await.like(error(-32002, "no://such"));
+    let web = Web::to(&server, Http::default()).session(HANDSHAKE).await;
+    web.post(subscribe("notes://a")).await;
+    let (mut channel, mut unsubscribed) = (web.get().await, Lines::to(&server));
+    unsubscribed.expect_silence().await;
+
+    change_everything(&server);
+    for notice in [
+        json!({"method": "notifications/prompts/list_changed"}),
+        json!({"method": "notifications/tools/list_changed"}),
+        notification("notifications/resources/updated", json!({"uri": "notes://a"})),
+    ] {
+        lines.next().await.like(notice.clone());
+        channel.next().await.like(notice);
+    }
+    lines.ask(request(1, "resources/unsubscribe", json!({"uri": "notes://a"}))).await;
+    server.resource_updated("notes://a");
+    lines.expect_silence().await;
+    unsubscribed.expect_silence().await;
+}
+
+#[tokio::test]
+async fn a_listener_hears_only_what_was_agreed() {
+    let server = dynamic(ServerLimits::default());
+    let wanted =
+        json!({"toolsListChanged": true, "resourceSubscriptions": ["notes://a", "no://such"]});
+    let agreed = json!({"toolsListChanged": true, "promptsListChanged": null, "resourceSubscriptions": ["notes://a"]});
+    let mut stream =
+        Web::to(&server, Http::default().stateless()).newest(listen(7, wanted.clone())).await;
+    let mut lines = Lines::to(&server);
+    let acknowledgement =
+        notification("notifications/subscriptions/acknowledged", json!({"notifications": agreed}));
+    let tagged = json!({"params": {"_meta": {meta_key::SUBSCRIPTION_ID: 7}}});
+    lines.ask(listen(7, wanted.clone())).await.like(acknowledgement.clone()).like(tagged.clone());
+    stream.next().await.like(acknowledgement);
+
+    change_everything(&server);
+    for notice in
+        [json!({"method": "~tools/list_changed"}), json!({"params": {"uri": "notes://a"}})]
+    {
+        lines.next().await.like(notice.clone()).like(tagged.clone());
+        stream.next().await.like(notice).like(tagged.clone());
+    }
+    lines.send(cancellation(7)).await;
+    lines.expect_silence().await;
+    server.resource_updated("notes://a");
+    lines.expect_silence().await;
+
+    let fixed = Lines::to(&self::server().0).ask(listen(7, wanted)).await;
+    fixed.like(json!({"params": {"notifications": {"toolsListChanged": null}}}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn subscriptions_are_bounded() {
+    let server = dynamic(ServerLimits::default().subscriptions(1).listen_streams(1));
+    let mut lines = Lines::session(&server, HANDSHAKE).await;
+    let long = format!("notes://{}", "x".repeat(10_000));
+    lines.ask(subscribe(&long)).await.like(error(-32602, "8192 bytes"));
+    lines
+        .ask(listen(2, json!({"resourceSubscriptions": [long]})))
+        .await
+        .like(error(-32602, "8192 bytes"));
+    for _ in 0..2 {
+        lines.ask(subscribe("notes://a")).await.like(json!({"result": {}}));
+    }
+    lines.ask(subscribe("notes://b")).await.like(error(-32602, "limit of 1 subscriptions"));
+    let two = json!({"resourceSubscriptions": ["notes://a", "notes://b"]});
+    lines.ask(listen(2, two)).await.like(error(-32602, "limit of 1 subscriptions"));
+
+    let stream = Web::to(&server, Http::default()).newest(listen(1, json!({}))).await;
+    lines.ask(listen(2, json!({}))).await.like(error(-31001, "listen_streams"));
+    drop(stream);
+    pass(1).await;
+    lines.ask(listen(2, json!({}))).await.like(json!({"method": "~acknowledged"}));
+}
+
+#[tokio::test]
+async fn a_subscriber_that_does_not_read_holds_nobody_up_and_misses_no_resource() {
+    let server = dynamic(ServerLimits::default());
+    let (a, b) = (format!("notes://{}", "a".repeat(4000)), "notes://b");
+    let mut lines = Lines::to(&server);
+    lines.ask(listen(1, json!({"resourceSubscriptions": [a, b]}))).await;
+    (0..1000).for_each(|_| server.resource_updated(&a));
+    server.resource_updated(b);
+    let mut repeats = 0;
+    while lines.next().await["params"]["uri"] != b {
+        repeats += 1;
+    }
+    assert!((1..100).contains(&repeats), "{repeats}");
+}
