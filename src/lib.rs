@@ -70,3 +70,15 @@ struct ClientsGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/contexts.md")]
+struct ContextsGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/transports.md")]
+struct TransportsGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/limits.md")]
+struct LimitsGuide;
