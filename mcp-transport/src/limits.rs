@@ -22,6 +22,8 @@ pub struct Limits {
     pub request_queue_size: usize,
     /// How long accepted requests may take to finish when a server stops.
     pub drain_timeout: Duration,
+    /// How long a handler waits for an HTTP client that does not read. Then its call is cancelled.
+    pub write_timeout: Duration,
 }
 
 impl Default for Limits {
@@ -32,6 +34,7 @@ impl Default for Limits {
             handlers_per_connection: 1024,
             request_queue_size: 64 << 20,
             drain_timeout: Duration::from_secs(10),
+            write_timeout: Duration::from_secs(600),
         }
     }
 }
@@ -60,5 +63,10 @@ impl Limits {
     /// Sets `drain_timeout`.
     pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
         Self { drain_timeout, ..self }
+    }
+
+    /// Sets `write_timeout`.
+    pub fn write_timeout(self, write_timeout: Duration) -> Self {
+        Self { write_timeout, ..self }
     }
 }

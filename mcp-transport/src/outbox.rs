@@ -53,6 +53,11 @@ impl Outbox {
             biased;
             () = self.0.queue.room() => {}
             () = self.cancelled() => {}
+            () = self.patience_runs_out() => {
+                tracing::warn!("a call is cancelled: its client read nothing for the write_timeout");
+                self.cancel();
+                self.0.queue.close();
+            }
         }
     }
 
@@ -99,6 +104,13 @@ impl Outbox {
 
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    async fn patience_runs_out(&self) {
+        match self.0.queue.patience {
+            Some(patience) => Box::pin(tokio::time::sleep(patience)).await,
+            None => std::future::pending().await,
+        }
     }
 
     fn can_send(&self) -> bool {

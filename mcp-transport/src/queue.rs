@@ -16,6 +16,8 @@ pub struct Queue {
     /// Changed only under the lock, but read without it.
     bytes: AtomicUsize,
     emptied: Notify,
+    /// How long a call waits for room, where one peer must not tie up what others need.
+    pub(crate) patience: Option<Duration>,
 }
 
 #[derive(Debug, Default)]
@@ -81,6 +83,11 @@ impl Queue {
     /// Whether the peer has yet to read so much that senders should wait.
     pub fn is_full(&self) -> bool {
         self.bytes.load(Ordering::Relaxed) >= HIGH_WATER
+    }
+
+    #[cfg(feature = "http-server")]
+    pub(crate) fn with_patience(patience: Duration) -> Self {
+        Self { patience: Some(patience), ..Self::default() }
     }
 
     pub(crate) fn take_now(&self) -> Vec<Message> {

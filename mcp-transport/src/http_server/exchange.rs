@@ -60,7 +60,8 @@ impl Exchange {
     fn new(intake: &Intake<'_>) -> Self {
         let on_drop =
             if intake.sender.session().is_some() { OnDrop::StopListening } else { OnDrop::Cancel };
-        Self { queue: Arc::default(), first: None, others: Vec::new(), on_drop }
+        let queue = Arc::new(Queue::with_patience(intake.service.limits().write_timeout));
+        Self { queue, first: None, others: Vec::new(), on_drop }
     }
 
     pub(super) fn has_requests(&self) -> bool {

@@ -37,7 +37,7 @@ impl Endpoint {
         if !Accepts::of(&head.parts.headers).events {
             return Err(not_acceptable("text/event-stream"));
         }
-        let queue = Arc::new(Queue::default());
+        let queue = Arc::new(Queue::with_patience(self.service.limits().write_timeout));
         let mut session = Session::with_id(SessionId::random());
         session.on_stateless_server = self.config.stateless;
         session.set_channel(queue.clone());

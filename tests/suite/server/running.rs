@@ -152,3 +152,14 @@ async fn only_deliberate_errors_reach_the_caller() {
         assert!(!reply.to_string().contains("secret"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_http_client_that_never_reads_does_not_keep_a_handler() {
+    let server = fixture::builder().0.server_limits(ServerLimits::default().handlers(1));
+    let web = Web::to(&server.build().unwrap(), Http::default());
+    let _unread = web.newest(call(1, "steps", json!({"count": 100_000}))).await;
+    for (seconds, outcome) in [(599, error(-31001, "handlers")), (1, text("free"))] {
+        pass(seconds).await;
+        web.newest(call(2, "echo", json!({"text": "free"}))).await.json(200).await.like(outcome);
+    }
+}
