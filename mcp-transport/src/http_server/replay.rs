@@ -74,7 +74,9 @@ impl Streams {
         if !self.finished.contains(&log.number) {
             self.finished.push_back(log.number);
         }
-        if self.finished.len() > KEPT_FINISHED
+        // Half of the budget stays for streams that are still under way.
+        let is_tight = log.budget.used.load(Ordering::Relaxed) > log.budget.limit / 2;
+        while self.finished.len() > if is_tight { 0 } else { KEPT_FINISHED }
             && let Some(oldest) = self.finished.pop_front()
         {
             self.logs.remove(&oldest);

@@ -119,6 +119,22 @@ async fn the_replay_log_is_bounded() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn finished_streams_leave_room_for_others_to_resume() {
+    let web = Web::to(&server().0, Http::default().replay_size(3000));
+    for _ in 0..30 {
+        web.session(HANDSHAKE).await.post(slow_steps(1)).await.rest().await;
+    }
+    let web = web.session(HANDSHAKE).await;
+    let mut stream = web.post(slow_steps(1)).await;
+    stream.event().await;
+    let from_the_start = web.with("last-event-id", &stream.last_id);
+    for _ in 0..3 {
+        stream.next().await;
+    }
+    from_the_start.get().await.next().await.like(step(1, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_session_keeps_only_so_many_broken_streams() {
     let web = Web::to(&server().0, Http::default()).session(HANDSHAKE).await;
     let mut ids = Vec::new();
