@@ -231,9 +231,13 @@ async fn custom_methods_and_notifications_are_typed() {
     let server = Server::builder("test", "1")
         .method("acme/half", |_, half: Half| async move { Ok(json!({"is": half.of / 2})) })
         .on_notification("acme/note", move |_, half: Half| {
-            std::future::ready(noted.note(half.of.to_string()))
+            noted.note(half.of.to_string());
+            async {}
         })
-        .on_roots_changed(move |_| std::future::ready(changed.note("roots")));
+        .on_roots_changed(move |_| {
+            changed.note("roots");
+            async {}
+        });
     let mut lines = Lines::session(&server.build().unwrap(), HANDSHAKE).await;
     let half = |of: Value| request(1, "acme/half", json!({"of": of}));
     lines.ask(half(json!(8))).await.like(json!({"result": {"is": 4, "resultType": null}}));

@@ -217,3 +217,16 @@ async fn a_mounted_service_that_has_stopped_takes_nothing_new() {
     assert_eq!(start.elapsed().as_secs(), 1 + 10);
     web.post(initialize(HANDSHAKE)).await.json(503).await.like(error(-31001, "stopping"));
 }
+
+#[test]
+fn serving_returns_at_the_signal_also_without_a_runtime() {
+    let (builder, journal) = fixture::builder();
+    let signalled = journal.clone();
+    let signal = async move {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        signalled.note("stop");
+    };
+    tandem_mcp::blocking::serve_http(builder.build().unwrap(), local().shutdown_on(signal))
+        .unwrap();
+    assert_eq!(journal.entries(), ["stop"]);
+}

@@ -98,3 +98,15 @@ async fn intake_pauses_while_the_peer_does_not_read() {
         assert_eq!(lines.next().await["id"], Value::from(id));
     }
 }
+
+#[tokio::test]
+async fn batches_and_what_a_session_keeps_are_bounded() {
+    let mut lines = Lines::to(&server().0);
+    let mut wordy = initialize("2025-03-26");
+    wordy["params"]["clientInfo"]["title"] = json!("x".repeat(64 << 10));
+    lines.ask(wordy).await.like(error(-32602, "clientInfo"));
+    lines.ask(initialize("2025-03-26")).await.like(json!({"error": null}));
+    let pings = |count| (0..count).map(|id| request(id, "ping", json!({}))).collect::<Value>();
+    assert_eq!(lines.ask(pings(1024)).await.as_array().unwrap().len(), 1024);
+    lines.ask(pings(1025)).await.like(error(-32600, "1024"));
+}

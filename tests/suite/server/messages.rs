@@ -101,3 +101,26 @@ async fn a_server_speaks_only_the_revisions_that_it_is_given() {
     stateless.post(&add).await.json(400).await.like(supports(NEWEST));
     stateless.newest(add).await.json(200).await.like(text("3"));
 }
+
+#[tokio::test]
+async fn an_older_client_gets_what_it_can_read() {
+    let media = Tool::new("media").title("Media").icon("data:,").handler(|| async {
+        let link = tandem_mcp::protocol::ResourceInfo::new("notes://a", "a");
+        vec![Content::audio([1], "audio/wav"), Content::link(link)]
+    });
+    let server = Server::builder("test", "1").with(media).build().unwrap();
+    for (revision, listed, kinds) in [
+        ("2024-11-05", json!({"title": null, "icons": null}), ["resource", "text"]),
+        ("2025-03-26", json!({"title": null, "icons": null}), ["audio", "text"]),
+        ("2025-06-18", json!({"title": "Media", "icons": null}), ["audio", "resource_link"]),
+        ("2025-11-25", json!({"title": "Media", "icons": [{}]}), ["audio", "resource_link"]),
+    ] {
+        let mut lines = Lines::session(&server, revision).await;
+        lines
+            .ask(request(1, "tools/list", json!({})))
+            .await
+            .like(json!({"result": {"tools": [listed]}}));
+        let content = kinds.map(|kind| json!({"type": kind}));
+        lines.ask(call(2, "media", json!({}))).await.like(json!({"result": {"content": content}}));
+    }
+}
