@@ -20,8 +20,12 @@ pub use tandem_mcp_core::{
 };
 #[cfg(feature = "server")]
 pub use tandem_mcp_macros::{complete, handlers, prompt, resource, service, tool};
+#[cfg(feature = "redis")]
+pub use tandem_mcp_redis as redis;
 #[cfg(feature = "server")]
 pub use tandem_mcp_server::*;
+#[cfg(feature = "http-server")]
+pub use tandem_mcp_transport::cluster;
 pub use tandem_mcp_transport::{
     Error, ErrorKind, Limits, Principal, TraceContext, TransportContext, TransportKind,
 };

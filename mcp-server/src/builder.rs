@@ -222,6 +222,7 @@ impl ServerBuilder {
             catalogue: Default::default(),
             subscribers: Default::default(),
             parking: Default::default(),
+            fleet: Default::default(),
             parents: Default::default(),
         }));
         server.change(Change::Add(entries)).map_err(usage)?;

@@ -16,6 +16,8 @@ mod dispatch;
 mod entry;
 mod error;
 mod extension;
+#[cfg_attr(not(feature = "http"), path = "fleet/alone.rs")]
+mod fleet;
 mod guard;
 #[cfg(feature = "http")]
 mod http;

@@ -34,6 +34,9 @@ pub(crate) async fn run<T: 'static>(
 ) -> Outcome {
     let is_retry = call.has_rounds() && call.params().get(round_key::REQUEST_STATE).is_some();
     let run = if is_retry && !call.replays() {
+        if let Some(outcome) = Box::pin(call.server().0.fleet.relay(&call)).await {
+            return outcome;
+        }
         Box::pin(call.server().0.parking.resume(&call)).await?
     } else {
         if is_retry {
@@ -99,7 +102,7 @@ impl Run {
     }
 
     /// Polls the handler on behalf of `round`: its first request, or a retry.
-    async fn drive(mut self, round: &Call) -> Outcome {
+    pub(crate) async fn drive(mut self, round: &Call) -> Outcome {
         let mut cancelled = pin!(round.shared.outbox.cancelled());
         let mut _outliving = None;
         let ended = poll_fn(|cx| {

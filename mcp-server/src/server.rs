@@ -5,14 +5,19 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use tandem_mcp_core::protocol::{CacheHint, Implementation};
+#[cfg(feature = "http")]
+use tandem_mcp_core::rpc::Message;
 use tandem_mcp_core::rpc::Notification;
 use tandem_mcp_core::{RawJson, Revision};
+#[cfg(feature = "http")]
+use tandem_mcp_transport::cluster;
 use tandem_mcp_transport::{Error, ErrorKind, Incoming, Limits, Sender, Service};
 
 use crate::ask::Parking;
 use crate::capacity::{Capacity, ServerLimits};
 use crate::catalogue::{Catalogue, Change, List, Parent};
 use crate::entry::Guards;
+use crate::fleet::Fleet;
 use crate::methods::Custom;
 use crate::middleware::Chain;
 use crate::subscribers::{Subscribers, Topic};
@@ -45,6 +50,7 @@ pub(crate) struct Shared {
     pub(crate) subscribers: Arc<Subscribers>,
     pub(crate) capacity: Capacity,
     pub(crate) parking: Parking,
+    pub(crate) fleet: Fleet,
     /// The servers that this one is mounted in, which follow its changes.
     pub(crate) parents: Mutex<Vec<Parent>>,
 }
@@ -103,18 +109,31 @@ impl Server {
 
     /// Tells the subscribers of a resource, those that may see it, that it has changed.
     pub fn resource_updated(&self, uri: &str) {
-        let resource = self.0.catalogue.read().resource(uri);
-        self.0.subscribers.publish(&Topic::Resource(uri.into()), |caller| {
-            methods::may_see(self, caller, resource.as_ref(), uri).is_ok()
-        });
+        self.publish(&Topic::Resource(uri.into()));
         self.parents().for_each(|(parent, _)| parent.resource_updated(uri));
     }
 
     /// Tells the clients of a [`dynamic`](ServerBuilder::dynamic) server that a template's `list`
     /// handler would now answer differently.
     pub fn resources_changed(&self) {
-        self.0.subscribers.publish(&Topic::List(List::Resources), |_| true);
+        self.publish(&Topic::List(List::Resources));
         self.parents().for_each(|(parent, _)| parent.resources_changed());
+    }
+
+    /// Tells the subscribers on every instance.
+    pub(crate) fn publish(&self, topic: &Topic) {
+        self.tell_subscribers(topic);
+        self.0.fleet.announce(topic);
+    }
+
+    pub(crate) fn tell_subscribers(&self, topic: &Topic) {
+        let Topic::Resource(uri) = topic else {
+            return self.0.subscribers.publish(topic, |_| true);
+        };
+        let resource = self.0.catalogue.read().resource(uri);
+        self.0.subscribers.publish(topic, |caller| {
+            methods::may_see(self, caller, resource.as_ref(), uri).is_ok()
+        });
     }
 
     fn remove(&self, list: List, key: &str) -> Result<bool, Error> {
@@ -158,6 +177,20 @@ impl Service for Server {
 
     fn channel_opened(&self, sender: &Sender) {
         methods::follow_lists(self, sender);
+    }
+
+    fn name(&self) -> &str {
+        &self.0.settings.info.name
+    }
+
+    #[cfg(feature = "http")]
+    fn joined(&self, cluster: &cluster::Cluster) {
+        self.join(cluster);
+    }
+
+    #[cfg(feature = "http")]
+    fn notice(&self, sender: &Sender, change: &cluster::Change) -> Option<Message> {
+        self.notice_for(sender, change)
     }
 }
 

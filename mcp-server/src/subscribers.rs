@@ -73,7 +73,7 @@ impl Subscribers {
     }
 }
 
-fn notice(topic: &Topic, subscription: Option<&RequestId>) -> Message {
+pub(crate) fn notice(topic: &Topic, subscription: Option<&RequestId>) -> Message {
     let method = match topic {
         Topic::List(list) => list.changed(),
         Topic::Resource(_) => Method::ResourceUpdated,

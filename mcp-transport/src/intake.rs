@@ -96,7 +96,7 @@ impl Intake<'_> {
         if let (Some(session), Ok(Some(id))) =
             (self.sender.session(), notification.params.field("requestId"))
         {
-            session.cancel(&id);
+            session.cancel_anywhere(&id);
         }
         // A 2026-07-28 server may end a `subscriptions/listen` request this way.
         if self.service.role() == Role::Client {
@@ -107,7 +107,7 @@ impl Intake<'_> {
     pub(crate) fn response(&self, response: Response) {
         match (self.sender.session(), response.id) {
             (Some(session), Some(id)) => {
-                session.pending().settle(&id, response.outcome.map_err(Error::from));
+                session.settle(&id, response.outcome.map_err(Error::from));
             }
             _ => tracing::debug!(error = ?response.outcome.err(), "a response answers no request"),
         }
@@ -118,7 +118,7 @@ impl Intake<'_> {
             (bad.intent, &bad.id, self.sender.session())
         {
             let problem = format!("the peer's reply cannot be used: {}", bad.error.message);
-            session.pending().settle(id, Err(Error::new(ErrorKind::Protocol, problem)));
+            session.settle(id, Err(Error::new(ErrorKind::Protocol, problem)));
         }
         bad.answer()
             .filter(|_| self.service.role() == Role::Server || bad.intent == Intent::Request)

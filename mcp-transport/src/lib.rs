@@ -8,6 +8,8 @@ mod blocking;
 pub mod child;
 #[cfg(feature = "child")]
 pub mod client;
+#[cfg(feature = "http-server")]
+pub mod cluster;
 mod connection;
 mod context;
 mod error;
@@ -24,6 +26,7 @@ mod outbox;
 mod pending;
 mod principal;
 mod queue;
+mod replica;
 #[cfg(any(feature = "http-server", feature = "http-client"))]
 mod rest;
 mod running;
@@ -45,6 +48,7 @@ pub use outbox::{Outbox, Responder};
 pub use pending::{Pending, Ticket};
 pub use principal::Principal;
 pub use queue::Queue;
+pub use replica::SessionSetting;
 pub use schedule::let_others_run;
 pub use secrets::ReplaySecrets;
 pub use service::{Incoming, Role, Scope, Sender, Service};

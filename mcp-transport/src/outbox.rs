@@ -35,6 +35,20 @@ impl Route {
 }
 
 impl Outbox {
+    /// The outbox of a request that is answered elsewhere. Cancelling it closes `queue`.
+    pub fn standalone(queue: Arc<Queue>, streams: bool) -> Self {
+        Self::new(queue, Route { owned: true, streams })
+    }
+
+    fn new(queue: Arc<Queue>, route: Route) -> Self {
+        Self(Arc::new(Shared {
+            queue,
+            route,
+            answered: false.into(),
+            cancelled: Signal::default(),
+        }))
+    }
+
     /// Sends a message at once. It is dropped, and this is false, if nobody could get it.
     ///
     /// A sender that can produce messages without end waits for [`room`](Self::room) first.
@@ -88,7 +102,8 @@ impl Outbox {
         }
     }
 
-    pub(crate) fn cancel(&self) {
+    /// Says that the caller no longer waits.
+    pub fn cancel(&self) {
         if self.0.answered.load(Ordering::Acquire) {
             return;
         }
@@ -130,8 +145,7 @@ pub struct Responder {
 
 impl Responder {
     pub(crate) fn new(id: RequestId, queue: Arc<Queue>, route: Route) -> Self {
-        let shared = Shared { queue, route, answered: false.into(), cancelled: Signal::default() };
-        Self { id, outbox: Outbox(Arc::new(shared)), batch: None, place: None }
+        Self { id, outbox: Outbox::new(queue, route), batch: None, place: None }
     }
 
     /// The id to answer under.

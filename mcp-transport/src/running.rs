@@ -134,6 +134,17 @@ impl Session {
         }
     }
 
+    /// The ids of those of `calls` that have yet to end.
+    #[cfg(feature = "http-server")]
+    pub(crate) fn ids_of(&self, calls: &[Outbox]) -> Vec<RequestId> {
+        let table = self.running.lock();
+        let running = table.iter().flat_map(|running| &running.by_id);
+        running
+            .filter(|(_, it)| calls.iter().any(|call| call.is(it)))
+            .map(|it| it.0.clone())
+            .collect()
+    }
+
     pub(crate) fn cancel_all(&self) {
         let mut table = self.running.lock();
         let Some(running) = &mut *table else { return };

@@ -4,8 +4,12 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use tandem_mcp_core::Revision;
+#[cfg(feature = "http-server")]
+use tandem_mcp_core::rpc::Message;
 use tandem_mcp_core::rpc::{Notification, Request};
 
+#[cfg(feature = "http-server")]
+use crate::cluster::{Change, Cluster};
 use crate::{Limits, Responder, Session, Signal, TransportContext};
 
 /// What answers a peer's requests: a server, or the handlers of a client.
@@ -38,6 +42,21 @@ pub trait Service: Send + Sync + 'static {
 
     /// A session's stream for messages that belong to no request has opened.
     fn channel_opened(&self, _sender: &Sender) {}
+
+    /// The name under which its instances find each other in a shared store.
+    fn name(&self) -> &str {
+        ""
+    }
+
+    /// It is served as one instance of a cluster.
+    #[cfg(feature = "http-server")]
+    fn joined(&self, _cluster: &Cluster) {}
+
+    /// What the client of a shared session is told of a change that it follows, if anything.
+    #[cfg(feature = "http-server")]
+    fn notice(&self, _sender: &Sender, _change: &Change) -> Option<Message> {
+        None
+    }
 
     /// A client's transport passed over a line that is no message, such as a banner.
     fn skipped(&self, _line: &[u8]) {}

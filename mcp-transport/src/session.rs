@@ -4,10 +4,12 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use tandem_mcp_core::json::ObjectWriter;
 use tandem_mcp_core::rpc::Message;
 use tandem_mcp_core::{Method, RawJson, RawObject, Revision};
 
+use crate::replica::Replica;
 use crate::running::Running;
 use crate::{Error, ErrorKind, Outbox, Pending, Queue, Ticket};
 
@@ -18,6 +20,7 @@ pub struct Session {
     id: Option<SessionId>,
     /// HTTP+SSE needs a session even on a server that is otherwise stateless.
     pub(crate) on_stateless_server: bool,
+    pub(crate) replica: Option<Box<Replica>>,
     handshake: OnceLock<Handshake>,
     log_severity: AtomicU8,
     pending: Pending,
@@ -106,15 +109,14 @@ impl Session {
     ) -> Result<RawObject, Error> {
         outbox.room().await;
         let mut ticket = Ticket::new(self.clone(), None);
-        if !outbox.push(Message::request(&ticket.id(), method, params)) {
+        if !outbox.push(Message::request(&self.wire_id(ticket.id()), method, params)) {
             return Err(Error::new(ErrorKind::Closed, "the call's stream has closed"));
         }
         let (session, stream) = (self.clone(), outbox.queue().clone());
         ticket.on_abandon(move |id| {
-            if !stream.push(Message::cancellation(&id))
-                && let Some(channel) = session.channel()
-            {
-                channel.push(Message::cancellation(&id));
+            let id = session.wire_id(id);
+            if !stream.push(Message::cancellation(&id)) {
+                session.tell(Message::cancellation(&id));
             }
         });
         ticket.await
@@ -158,6 +160,18 @@ impl SessionId {
 impl fmt::Display for SessionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl Serialize for SessionId {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for SessionId {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Self::parse(&String::deserialize(from)?).ok_or_else(|| de::Error::custom("no session id"))
     }
 }
 

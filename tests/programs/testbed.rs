@@ -1,6 +1,6 @@
 //! A server with a fixed set of tools, for black-box tests and benchmarks.
 //!
-//! `testbed stdio`, or `testbed http ADDR [--stateless] [--secret HEX]`.
+//! `testbed stdio`, or `testbed http ADDR [--stateless] [--secret HEX] [--redis URL]`.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -9,7 +9,8 @@ use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use tandem_mcp::prelude::*;
 
-const USAGE: &str = "usage: testbed stdio | testbed http ADDR [--stateless] [--secret HEX]";
+const USAGE: &str =
+    "usage: testbed stdio | testbed http ADDR [--stateless] [--secret HEX] [--redis URL]";
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -17,14 +18,14 @@ async fn main() -> anyhow::Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["stdio"] => server()?.serve_stdio().await?,
         ["http", address, ref options @ ..] => {
-            server()?.serve_http(http(address, options)?).await?
+            server()?.serve_http(http(address, options).await?).await?
         }
         _ => bail!(USAGE),
     }
     Ok(())
 }
 
-fn http(address: &str, mut options: &[&str]) -> anyhow::Result<Http> {
+async fn http(address: &str, mut options: &[&str]) -> anyhow::Result<Http> {
     let mut http = Http::bind(address).with_sse().with_rest("testbed");
     loop {
         (http, options) = match options {
@@ -33,6 +34,12 @@ fn http(address: &str, mut options: &[&str]) -> anyhow::Result<Http> {
             ["--secret", secret, rest @ ..] => {
                 (http.replay(hex::decode(secret).context("--secret takes hexadecimal")?), rest)
             }
+            #[cfg(feature = "redis")]
+            ["--redis", url, rest @ ..] => {
+                (http.store(tandem_mcp::redis::Redis::connect(url).await?), rest)
+            }
+            #[cfg(not(feature = "redis"))]
+            ["--redis", ..] => bail!("--redis needs a build with `--features redis`"),
             _ => bail!(USAGE),
         };
     }

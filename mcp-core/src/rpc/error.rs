@@ -49,6 +49,9 @@ impl RpcError {
     pub const OVERLOADED: i64 = -31001;
     /// The server stopped waiting for the handler. This code is Tandem's own.
     pub const TIMED_OUT: i64 = -31002;
+    /// The store that the server's instances share is down, so the request may be sent again
+    /// later. This code is Tandem's own.
+    pub const UNAVAILABLE: i64 = -31003;
 
     /// An error with any code.
     pub fn new(code: i64, message: impl Into<String>) -> Self {
@@ -84,6 +87,11 @@ impl RpcError {
     /// A limit refused the request before it ran.
     pub fn overloaded(message: impl Into<String>) -> Self {
         Self::new(Self::OVERLOADED, message)
+    }
+
+    /// The store that the server's instances share is down.
+    pub fn unavailable() -> Self {
+        Self::new(Self::UNAVAILABLE, "The server cannot reach its shared store. Try again shortly")
     }
 
     /// There is no resource at `uri`. The encoder picks the code for the peer's revision.

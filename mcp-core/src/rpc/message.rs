@@ -1,6 +1,9 @@
 use std::ops::Deref;
 
 use bytes::Bytes;
+use serde::ser::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
 
 use super::{Method, RequestId, RpcError};
 use crate::json::{ObjectWriter, escape_line_separators};
@@ -92,6 +95,19 @@ impl Deref for Message {
 impl From<Message> for Bytes {
     fn from(message: Message) -> Self {
         message.0.into()
+    }
+}
+
+impl Serialize for Message {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        serde_json::from_slice::<&RawValue>(self).map_err(S::Error::custom)?.serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Message {
+    /// For what `Serialize` wrote, which is on a single line already.
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Box::<RawValue>::deserialize(from).map(|json| Self(json.get().into()))
     }
 }
 

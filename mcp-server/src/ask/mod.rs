@@ -16,6 +16,8 @@ use std::time::Duration;
 pub use error::{AskError, AskErrorKind};
 pub(crate) use parking::Parking;
 pub(crate) use questions::Questions;
+#[cfg(feature = "http")]
+pub(crate) use seal::Binding;
 use serde::Serialize;
 use tandem_mcp_core::protocol::{Ability, InputRequest};
 use tandem_mcp_core::{Method, RawJson, RawObject};

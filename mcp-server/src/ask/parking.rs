@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tandem_mcp_core::protocol::{InputRequired, round_key};
-use tandem_mcp_core::{Reply, RpcError};
+use tandem_mcp_core::{RawObject, Reply, RpcError};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
@@ -40,6 +40,7 @@ impl Parking {
         round.server().0.capacity.detach(keep.in_current_span());
 
         let state = self.sealer.seal(&Binding::of(round), &id.to_be_bytes(), patience);
+        let state = round.server().0.fleet.address(state);
         Ok(Reply::InputRequired(
             InputRequired::new().input_requests(questions).request_state(state),
         ))
@@ -47,26 +48,43 @@ impl Parking {
 
     /// The handler that waits for `retry`, with the answers handed over.
     pub(crate) async fn resume(&self, retry: &Call) -> Result<Run, RpcError> {
+        let run = self.claim(&Binding::of(retry), retry.params()).await?;
+        run.call.resume_in(retry);
+        Ok(run)
+    }
+
+    /// The handler that the state in a retry's parameters leads to.
+    pub(crate) async fn claim(
+        &self,
+        binding: &Binding,
+        params: &RawObject,
+    ) -> Result<Run, RpcError> {
         let gone = || unusable("it has been used already, or its handler stopped waiting");
-        let state = retry.params().text(round_key::REQUEST_STATE).unwrap_or_default();
-        let id = match self.sealer.open(&Binding::of(retry), &state) {
+        let state = params.text(round_key::REQUEST_STATE).unwrap_or_default();
+        // In a cluster it starts with the instance's name.
+        let sealed = state.split_once('.').map_or(&*state, |(_, sealed)| sealed);
+        let id = match self.sealer.open(binding, sealed) {
             Unsealed::Fresh(id) => u64::from_be_bytes(id.try_into().map_err(|_| gone())?),
             Unsealed::Expired => return Err(unusable("the server's answer_timeout has passed")),
             Unsealed::Foreign => {
                 return Err(unusable(
                     "it was altered, belongs to another call or caller, or comes from another \
-                     server process (after a restart, or behind a load balancer that does not \
-                     send a retry to the same instance)",
+                     server process (after a restart, or behind a load balancer, where instances \
+                     need a shared store or replay)",
                 ));
             }
         };
         let (claim, handed_over) = oneshot::channel();
         let keeper = self.keepers.lock().remove(&id).ok_or_else(gone)?;
         keeper.send(claim).map_err(|_| gone())?;
-        let run = handed_over.await.map_err(|_| gone())?;
-        run.call.continue_in(retry.clone());
-        run.call.take_answers(retry);
-        Ok(run)
+        handed_over.await.map_err(|_| gone())
+    }
+}
+
+impl Call {
+    pub(crate) fn resume_in(&self, retry: &Self) {
+        self.continue_in(retry.clone());
+        self.take_answers(retry);
     }
 }
 

@@ -64,10 +64,10 @@ impl Sealer {
 
 /// What a retry must share with its first request, however the client encodes it the second time.
 #[derive(serde::Serialize, serde::Deserialize)]
-pub(super) struct Binding(String);
+pub(crate) struct Binding(String);
 
 impl Binding {
-    pub(super) fn of(call: &Call) -> Self {
+    pub(crate) fn of(call: &Call) -> Self {
         let arguments = call.params().raw("arguments").unwrap_or_default();
         let arguments = arguments.decode().unwrap_or_else(|_| Value::from(arguments.get()));
         let principal = call.principal().map(Principal::key);

@@ -30,7 +30,7 @@ impl Server {
         let passed_on = (!parents.is_empty()).then(|| change.clone());
         let changed = self.0.catalogue.write().apply(change, &self.0.settings.extensions)?;
         for &list in &changed {
-            self.0.subscribers.publish(&Topic::List(list), |_| true);
+            self.publish(&Topic::List(list));
         }
         let passed_on =
             passed_on.filter(|change| matches!(change, Change::Add(_)) || !changed.is_empty());

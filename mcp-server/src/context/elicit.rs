@@ -86,9 +86,9 @@ impl UrlVisit {
             params.text("elicitationId", &self.id);
         });
         if !outbox.push(notice.clone())
-            && let Some(channel) = session.upgrade().and_then(|session| session.channel())
+            && let Some(session) = session.upgrade()
         {
-            channel.push_reminder(notice);
+            session.tell(notice);
         }
     }
 

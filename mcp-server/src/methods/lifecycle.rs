@@ -6,7 +6,7 @@ use tandem_mcp_core::protocol::{
 };
 use tandem_mcp_core::rpc::Request;
 use tandem_mcp_core::{Adapt, JsonObject, Reply, Revision, RpcError};
-use tandem_mcp_transport::{Handshake, Service};
+use tandem_mcp_transport::{Handshake, Service, SessionSetting};
 
 use super::{decode_params, follow_lists, text_param};
 use crate::catalogue::List;
@@ -54,10 +54,11 @@ pub(super) fn discover(call: &Call) -> Outcome {
     Reply::object(&result)
 }
 
-pub(super) fn set_level(call: &Call) -> Outcome {
+pub(super) async fn set_level(call: &Call) -> Outcome {
     let level = LogLevel::from(&*text_param(call.params(), "level")?);
     let severity = crate::round::severity(&level)?;
     if let Some(session) = call.shared.sender.session() {
+        session.share(SessionSetting::LogSeverity(severity)).await?;
         session.set_log_severity(severity);
     }
     Ok(Reply::empty())

@@ -43,12 +43,12 @@ async fn route_other(call: &Call) -> Outcome {
             offered(List::Resources)?;
             lists::resources(call).await
         }
-        Method::Subscribe => subscribe::subscribe(call),
-        Method::Unsubscribe => subscribe::unsubscribe(call),
+        Method::Subscribe => subscribe::subscribe(call).await,
+        Method::Unsubscribe => subscribe::unsubscribe(call).await,
         Method::Listen => subscribe::listen(call).await,
         Method::Initialize => lifecycle::initialize(call),
         Method::Discover => lifecycle::discover(call),
-        Method::SetLevel => lifecycle::set_level(call),
+        Method::SetLevel => lifecycle::set_level(call).await,
         Method::Ping => Ok(Reply::empty()),
         _ => custom::answer(call).await,
     }

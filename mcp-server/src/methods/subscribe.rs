@@ -6,7 +6,7 @@ use serde_json::json;
 use tandem_mcp_core::protocol::{ListenRequest, SubscriptionFilter, meta_key};
 use tandem_mcp_core::rpc::Message;
 use tandem_mcp_core::{Method, Reply, RpcError};
-use tandem_mcp_transport::{Sender, Session, TransportKind};
+use tandem_mcp_transport::{Sender, Session, SessionSetting, TransportKind};
 
 use super::invoke::locate;
 use super::{decode_params, text_param};
@@ -24,10 +24,14 @@ pub(crate) fn follow_lists(server: &Server, sender: &Sender) {
     subscription_of(server, session).add(List::ALL.map(Topic::List), subscriber);
 }
 
-pub(super) fn subscribe(call: &Call) -> Outcome {
+pub(super) async fn subscribe(call: &Call) -> Outcome {
     let (session, uri) = (session(call)?, text_param(call.params(), "uri")?);
     check_length(&uri)?;
     locate(call, &uri)?;
+    let limit = call.server().0.settings.server_limits.subscriptions;
+    if session.share(SessionSetting::Follow { uri: uri.to_string(), limit }).await? {
+        return Ok(Reply::empty());
+    }
     let (subscription, topic) =
         (subscription_of(call.server(), session), Topic::Resource(uri.into()));
     check_count(call, subscription.resources_with(&topic))?;
@@ -36,9 +40,11 @@ pub(super) fn subscribe(call: &Call) -> Outcome {
     Ok(Reply::empty())
 }
 
-pub(super) fn unsubscribe(call: &Call) -> Outcome {
-    let topic = Topic::Resource(text_param(call.params(), "uri")?.into());
-    subscription_of(call.server(), session(call)?).remove(&topic);
+pub(super) async fn unsubscribe(call: &Call) -> Outcome {
+    let (uri, session) = (text_param(call.params(), "uri")?, session(call)?);
+    if !session.share(SessionSetting::Unfollow(uri.to_string())).await? {
+        subscription_of(call.server(), session).remove(&Topic::Resource(uri.into()));
+    }
     Ok(Reply::empty())
 }
 

@@ -5,6 +5,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
 use crate::Service;
+use crate::cluster::Store;
 
 /// How a server is served over HTTP.
 ///
@@ -21,6 +22,7 @@ pub struct Http {
     pub(super) stateless: bool,
     pub(super) secret: Option<Vec<u8>>,
     pub(super) fallback_secrets: Vec<Vec<u8>>,
+    pub(super) store: Option<Arc<dyn Store>>,
     pub(super) json_only: bool,
     pub(super) sse: bool,
     /// By name. `None` stands for the server that is being served.
@@ -52,6 +54,7 @@ impl Http {
             stateless: false,
             secret: None,
             fallback_secrets: Vec::new(),
+            store: None,
             json_only: false,
             sse: false,
             rest: Vec::new(),

@@ -14,6 +14,7 @@ use tandem_mcp_core::Revision;
 use super::origin::Origins;
 use super::response::Refusal;
 use super::sessions::Sessions;
+use super::shared::Shared;
 use super::{Http, media};
 use crate::{Error, ReplaySecrets, Scope, Sender, Service, Signal, TransportContext};
 
@@ -25,27 +26,36 @@ pub(super) struct Endpoint {
     pub(super) origins: Origins,
     pub(super) sessions: Sessions,
     pub(super) secrets: Option<ReplaySecrets>,
+    pub(super) shared: Option<Arc<Shared>>,
     pub(super) closing: Arc<Signal>,
     housekeeper: Once,
 }
 
 impl Endpoint {
     pub(super) fn new(service: Arc<dyn Service>, config: Http) -> Result<Arc<Self>, Error> {
-        Ok(Arc::new(Self {
+        let endpoint = Arc::new(Self {
             origins: Origins::new(&config)?,
             sessions: Sessions::new(&config),
             secrets: config.replay_secrets()?,
+            shared: Shared::new(&*service, &config),
             service,
             config,
             closing: Arc::default(),
             housekeeper: Once::new(),
-        }))
+        });
+        if let Some(shared) = &endpoint.shared {
+            shared.attach(&endpoint);
+        }
+        Ok(endpoint)
     }
 
     /// Starts the one task that expires sessions and notices shutdown. This waits for the first
     /// request, because a service may be built outside a runtime.
     pub(super) fn keep_house(self: &Arc<Self>) {
         self.housekeeper.call_once(|| {
+            if let Some(shared) = &self.shared {
+                shared.keep_house(self);
+            }
             let (endpoint, closing) = (Arc::downgrade(self), self.closing.clone());
             let shutdown = self.config.shutdown.clone();
             let interval =

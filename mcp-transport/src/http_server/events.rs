@@ -1,5 +1,6 @@
 //! A queue's messages as Server-Sent Events.
 
+use std::fmt::Display;
 use std::io::Write;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tandem_mcp_core::rpc::Message;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
 
 use super::replay::Log;
@@ -34,6 +36,8 @@ enum Source {
     /// It ends with its connection.
     Plain(Arc<Queue>),
     Resumable(Reader),
+    /// Events that are framed already.
+    Fed(mpsc::Receiver<Bytes>),
 }
 
 /// One connection's turn at reading a session's stream.
@@ -57,13 +61,26 @@ impl EventStream {
         }
     }
 
+    /// A stream of whatever `chunks` brings, after `opening`.
+    pub(super) fn fed(
+        chunks: mpsc::Receiver<Bytes>,
+        opening: Bytes,
+        guard: impl Send + Sync + 'static,
+        keep_alive: Duration,
+    ) -> Self {
+        Self {
+            _guard: Some(Box::new(guard)),
+            ..Self::new(Source::Fed(chunks), opening, keep_alive)
+        }
+    }
+
     /// A new stream of a session.
     pub(super) fn resumable(session: InUse, log: Arc<Log>, keep_alive: Duration) -> Self {
         let revision = session.session.handshake().map(|handshake| handshake.revision);
         // Earlier revisions' clients choke on an event without data.
         let priming = revision.is_some_and(|revision| revision.has_stream_polling()).then(|| {
             log.state.lock().next_event = 1;
-            format!("id: {}-0\nretry: {}\ndata: \n\n", log.number, DEFAULT_RETRY.as_millis())
+            priming(format_args!("{}-0", log.number))
         });
         Self::resumed(session, log, (0, priming.unwrap_or_default().into()), keep_alive)
     }
@@ -85,7 +102,7 @@ impl EventStream {
     /// Adds what was taken from the queue before it was known that the reply would be a stream.
     pub(super) fn starting_with(mut self, taken: Taken) -> Self {
         let chunk = match &self.source {
-            Source::Plain(_) => frame(&taken.messages, |_| {}),
+            Source::Plain(_) | Source::Fed(_) => frame(&taken.messages, |_| {}),
             Source::Resumable(reader) => reader.frame(&mut reader.log.state.lock(), &taken),
         };
         let chunk = self.conclude(chunk, &taken);
@@ -126,7 +143,12 @@ impl EventStream {
     }
 
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
-        let (chunk, taken) = match &self.source {
+        let (chunk, taken) = match &mut self.source {
+            Source::Fed(chunks) => {
+                let chunk = ready!(chunks.poll_recv(cx));
+                self.ended = chunk.is_none();
+                return Poll::Ready(chunk.unwrap_or_default());
+            }
             Source::Plain(queue) => {
                 let taken = ready!(queue.poll_take(cx));
                 (frame(&taken.messages, |_| {}), taken)
@@ -152,9 +174,7 @@ impl EventStream {
             reader.session.streams.lock().finish(&reader.log);
         } else if let Some(retry) = taken.hang_up {
             self.ended = true;
-            return [&chunk, format!("retry: {}\n\n", retry.as_millis()).as_bytes()]
-                .concat()
-                .into();
+            return [&chunk, retry_after(retry).as_bytes()].concat().into();
         }
         chunk
     }
@@ -183,7 +203,16 @@ impl Drop for Reader {
     }
 }
 
-fn frame(messages: &[Message], mut write_id: impl FnMut(&mut Vec<u8>)) -> Bytes {
+/// An event without data, which gives the client an id to resume from.
+pub(super) fn priming(id: impl Display) -> String {
+    format!("id: {id}\nretry: {}\ndata: \n\n", DEFAULT_RETRY.as_millis())
+}
+
+pub(super) fn retry_after(pause: Duration) -> String {
+    format!("retry: {}\n\n", pause.as_millis())
+}
+
+pub(super) fn frame(messages: &[Message], mut write_id: impl FnMut(&mut Vec<u8>)) -> Bytes {
     const FRAMING: usize = 48;
     let mut out = Vec::with_capacity(messages.iter().map(|message| message.len() + FRAMING).sum());
     for message in messages {

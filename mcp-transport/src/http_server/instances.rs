@@ -1,11 +1,23 @@
 //! The settings for running many instances of one server.
 
+use std::sync::Arc;
+
 use super::Http;
+use crate::cluster::Store;
 use crate::{Error, ErrorKind, ReplaySecrets};
 
 const SHORTEST_SECRET: usize = 16;
 
 impl Http {
+    /// Works as one with all instances that have the same store and the same server name, so that
+    /// a load balancer may send any request to any of them.
+    ///
+    /// Sessions, questions, cancellations, subscriptions and resumed streams all work across them.
+    /// `tandem_mcp::redis` has a store for Redis and Valkey.
+    pub fn store(self, store: impl Store) -> Self {
+        Self { store: Some(Arc::new(store)), ..self }
+    }
+
     /// Runs [`stateless`](Self::stateless), yet lets handlers ask 2026-07-28 clients.
     ///
     /// Each answer makes the handler run again from its start, on any instance that has the same

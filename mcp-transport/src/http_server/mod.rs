@@ -14,6 +14,7 @@ mod response;
 mod rest;
 mod service;
 mod sessions;
+mod shared;
 mod sse;
 mod streamable;
 

@@ -124,6 +124,10 @@ impl Refusal {
         self
     }
 
+    pub(super) fn into_parts(self) -> (StatusCode, RpcError) {
+        (self.0.status, self.0.error)
+    }
+
     /// As a JSON-RPC error.
     pub(super) fn into_response(self) -> Response {
         let body = Message::error(self.0.id.as_ref(), &self.0.error);

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::Http;
 use super::replay::{Budget, Streams};
 use super::response::Refusal;
+use super::shared::REPLICA_IDLE_TIMEOUT;
 use crate::{Error, ErrorKind, Principal, Session, SessionId, TransportContext, TransportKind};
 
 pub(super) struct Sessions {
@@ -28,7 +29,7 @@ pub(super) struct HttpSession {
     pub(super) session: Arc<Session>,
     /// The transport that opened it, which alone can use it.
     kind: TransportKind,
-    owner: Option<Box<str>>,
+    pub(super) owner: Option<Box<str>>,
     activity: Mutex<Activity>,
     pub(super) streams: Mutex<Streams>,
 }
@@ -50,7 +51,7 @@ impl HttpSession {
         }))
     }
 
-    fn idle_since(&self) -> Option<Instant> {
+    pub(super) fn idle_since(&self) -> Option<Instant> {
         let activity = self.activity.lock();
         (activity.open == 0).then_some(activity.last_closed)
     }
@@ -86,12 +87,21 @@ impl Drop for InUse {
     }
 }
 
+pub(super) fn no_such_session() -> Refusal {
+    let problem = "There is no such session: it has ended, or the server has restarted. Send \
+                   `initialize` again";
+    Refusal::new(StatusCode::NOT_FOUND, problem)
+}
+
 impl Sessions {
     pub(super) fn new(config: &Http) -> Self {
         Self {
             table: RwLock::default(),
             max: config.max_sessions,
-            idle_timeout: config.session_idle_timeout,
+            idle_timeout: match config.store {
+                Some(_) => config.session_idle_timeout.min(REPLICA_IDLE_TIMEOUT),
+                None => config.session_idle_timeout,
+            },
             replay_window: config.replay_window,
             replay_budget: Arc::new(Budget::new(config.replay_size)),
         }
@@ -111,7 +121,7 @@ impl Sessions {
                 RpcError::overloaded(problem),
             ));
         }
-        table.insert(id, session.0.clone());
+        table.entry(id).or_insert_with(|| session.0.clone());
         Ok(id)
     }
 
@@ -123,11 +133,7 @@ impl Sessions {
         };
         let table = self.table.read();
         let session = SessionId::parse(id).and_then(|id| table.get(&id)).filter(is_theirs);
-        session.cloned().map(InUse::new).ok_or_else(|| {
-            let problem = "There is no such session: it has ended, or the server has restarted. \
-                           Send `initialize` again";
-            Refusal::new(StatusCode::NOT_FOUND, problem)
-        })
+        session.cloned().map(InUse::new).ok_or_else(no_such_session)
     }
 
     pub(super) fn end(&self, session: &HttpSession) {
@@ -163,7 +169,12 @@ impl Sessions {
         }
     }
 
-    fn all(&self) -> Vec<Arc<HttpSession>> {
+    /// The session with this id, whoever owns it.
+    pub(super) fn peek(&self, id: SessionId) -> Option<Arc<HttpSession>> {
+        self.table.read().get(&id).cloned()
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<HttpSession>> {
         self.table.read().values().cloned().collect()
     }
 

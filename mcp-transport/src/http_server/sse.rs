@@ -4,6 +4,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::{Method, StatusCode};
 use http_body::Body;
 use tandem_mcp_core::rpc::Frame;
@@ -14,9 +15,11 @@ use super::media::{Accepts, not_acceptable};
 use super::response::{self, Refusal, Response};
 use super::service::Head;
 use super::sessions::{HttpSession, InUse};
-use crate::{Queue, Scope, Session, SessionId, TransportKind, receive};
+use crate::cluster::InstanceId;
+use crate::{Queue, Scope, Session, SessionId, TransportContext, TransportKind, receive};
 
 const SESSION_PARAMETER: &str = "sessionId=";
+const INSTANCE_PARAMETER: &str = "instance=";
 
 impl Endpoint {
     pub(super) async fn sse(
@@ -24,11 +27,13 @@ impl Endpoint {
         head: Head,
         body: impl Body<Error: Display>,
     ) -> Result<Response, Refusal> {
-        let mut query = head.parts.uri.query().unwrap_or_default().split('&');
-        let id = query.find_map(|pair| pair.strip_prefix(SESSION_PARAMETER)).map(str::to_owned);
+        let query = head.parts.uri.query().unwrap_or_default();
+        let parameter = |name| query.split('&').find_map(|pair| pair.strip_prefix(name));
+        let id = parameter(SESSION_PARAMETER).map(str::to_owned);
+        let host = parameter(INSTANCE_PARAMETER).and_then(InstanceId::parse);
         match (&head.parts.method, id) {
             (&Method::GET, _) => self.open_sse(head),
-            (&Method::POST, Some(id)) => self.post_sse(&id, head, body).await,
+            (&Method::POST, Some(id)) => self.post_sse(&id, host, head, body).await,
             _ => Err(Refusal::wrong_method("GET")),
         }
     }
@@ -41,11 +46,17 @@ impl Endpoint {
         let mut session = Session::with_id(SessionId::random());
         session.on_stateless_server = self.config.stateless;
         session.set_channel(queue.clone());
-        let session = HttpSession::open(session, &head.into_context(TransportKind::Sse));
+        let transport = head.into_context(TransportKind::Sse);
+        let session = HttpSession::open(session, &transport);
         let id = self.sessions.insert(&session)?;
 
         // Only a query, so that the client posts to the URL it knows, behind whatever prefix.
-        let opening = format!("event: endpoint\ndata: ?{SESSION_PARAMETER}{id}\n\n");
+        let mut query = format!("{SESSION_PARAMETER}{id}");
+        if let Some(shared) = &self.shared {
+            shared.sse_openings.lock().insert(id, transport);
+            query += &format!("&{INSTANCE_PARAMETER}{}", shared.cluster.instance());
+        }
+        let opening = format!("event: endpoint\ndata: ?{query}\n\n");
         let guard = EndsSession { endpoint: self.clone(), session };
         Ok(response::events(EventStream::plain(
             queue,
@@ -58,12 +69,29 @@ impl Endpoint {
     async fn post_sse(
         &self,
         id: &str,
+        host: Option<InstanceId>,
         head: Head,
         body: impl Body<Error: Display>,
     ) -> Result<Response, Refusal> {
         let limits = self.service.limits();
         let bytes = self.read_json(&head.parts.headers, body, limits.message_size).await?;
         let transport = head.into_context(TransportKind::Sse);
+        match self.shared.as_ref().zip(host) {
+            Some((shared, host)) if host != shared.cluster.instance() => {
+                shared.forward_sse_post(host, id, &transport, bytes).await?;
+            }
+            _ => self.take_sse_post(id, transport, bytes).await?,
+        }
+        Ok(response::empty(StatusCode::ACCEPTED))
+    }
+
+    pub(super) async fn take_sse_post(
+        &self,
+        id: &str,
+        transport: TransportContext,
+        bytes: Bytes,
+    ) -> Result<(), Refusal> {
+        let limits = self.service.limits();
         let session = self.sessions.get(id, &transport)?.session.clone();
         let channel = session.channel().expect("the session opened with its stream");
         channel.holds_less_than(limits.message_size).await;
@@ -71,7 +99,7 @@ impl Endpoint {
         let frame = Frame::decode(bytes, limits.json_depth);
         let refusal = frame.as_ref().err().map(|bad| Refusal::from(bad.error.clone()));
         receive(&self.service, &self.sender(transport, Scope::Session(session)), frame, &channel);
-        refusal.map_or(Ok(response::empty(StatusCode::ACCEPTED)), Err)
+        refusal.map_or(Ok(()), Err)
     }
 }
 
@@ -83,5 +111,8 @@ struct EndsSession {
 impl Drop for EndsSession {
     fn drop(&mut self) {
         self.endpoint.sessions.end(&self.session);
+        if let Some((shared, id)) = self.endpoint.shared.as_ref().zip(self.session.session.id()) {
+            shared.sse_openings.lock().remove(&id);
+        }
     }
 }

@@ -20,6 +20,7 @@ use super::media::{Accepts, not_acceptable};
 use super::response::{self, Refusal, Response};
 use super::service::Head;
 use super::sessions::{HttpSession, InUse};
+use super::shared::Shared;
 use crate::header_names::{LAST_EVENT_ID, SESSION_ID};
 use crate::intake::Intake;
 use crate::queue::{ReplyKind, Taken};
@@ -42,6 +43,11 @@ impl Endpoint {
     ) -> Result<Response, Refusal> {
         let method = head.parts.method.clone();
         let transport = head.into_context(TransportKind::Http);
+        if let Some(shared) =
+            self.shared.as_ref().filter(|_| Shared::is_needed_by(self, &transport))
+        {
+            return Box::pin(shared.serve(self, method, transport, body)).await;
+        }
         let in_session =
             || !self.config.stateless && headers_of(&transport).contains_key(SESSION_ID);
         if method != http::Method::POST && in_session() {
@@ -58,7 +64,7 @@ impl Endpoint {
         }
     }
 
-    async fn post(
+    pub(super) async fn post(
         &self,
         transport: TransportContext,
         body: impl Body<Error: Display>,
@@ -101,7 +107,11 @@ impl Endpoint {
                 (self.sender(transport, Scope::Stateless(Revision::V2025_03_26)), None)
             }
             None => {
-                let session = HttpSession::open(Session::with_id(SessionId::random()), &transport);
+                let session = match &self.shared {
+                    Some(shared) => shared.replica(SessionId::random(), &transport),
+                    None => Session::with_id(SessionId::random()),
+                };
+                let session = HttpSession::open(session, &transport);
                 (self.sender(transport, Scope::Session(session.session.clone())), Some(session))
             }
         };
@@ -135,7 +145,10 @@ impl Endpoint {
         };
         std::mem::forget(unheard);
         let new_session = session.as_ref().filter(|_| opens_session && taken.reply == Some(Ok(())));
-        let new_session = new_session.map(|session| self.sessions.insert(session)).transpose()?;
+        let new_session = match (new_session, &self.shared) {
+            (Some(session), Some(shared)) => Some(Box::pin(shared.save(session)).await?),
+            (session, _) => session.map(|session| self.sessions.insert(session)).transpose()?,
+        };
 
         let status = taken.reply.filter(|_| self_contained).map_or(StatusCode::OK, status_of);
         let only_reply = taken.reply.is_some() && taken.messages.len() == 1;
@@ -158,14 +171,18 @@ impl Endpoint {
 
     fn stream(&self, exchange: Exchange, session: Option<InUse>, taken: Taken) -> EventStream {
         let keep_alive = self.config.keep_alive;
-        let stream = match session {
-            Some(session) => {
+        let stream = match (session, &self.shared) {
+            // A lone reply is no more worth a round trip to the store than plain JSON is.
+            (Some(session), Some(shared)) if !taken.closed || taken.messages.len() > 1 => {
+                return shared.record(session, exchange, taken);
+            }
+            (Some(session), None) => {
                 let (queue, calls) = exchange.hand_over();
                 let log =
                     session.streams.lock().open(queue, calls, self.sessions.replay_budget.clone());
                 EventStream::resumable(session, log, keep_alive)
             }
-            None => EventStream::plain(exchange.queue.clone(), Bytes::new(), exchange, keep_alive),
+            _ => EventStream::plain(exchange.queue.clone(), Bytes::new(), exchange, keep_alive),
         };
         stream.starting_with(taken)
     }
@@ -250,7 +267,7 @@ impl Endpoint {
     }
 }
 
-fn headers_of(transport: &TransportContext) -> &HeaderMap {
+pub(super) fn headers_of(transport: &TransportContext) -> &HeaderMap {
     transport.headers().expect("the request came by HTTP")
 }
 
@@ -262,6 +279,7 @@ fn status_of(reply: ReplyKind) -> StatusCode {
             | RpcError::MISSING_CAPABILITY
             | RpcError::UNSUPPORTED_REVISION,
         ) => StatusCode::BAD_REQUEST,
+        Err(RpcError::UNAVAILABLE) => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::OK,
     }
 }

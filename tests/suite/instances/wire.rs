@@ -1,10 +1,13 @@
 //! HTTP requests, put straight to one instance's service.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::{Method, StatusCode};
 use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 use tandem_mcp::{HttpBody, HttpService, Principal};
+use tokio::time::{Instant, timeout_at};
 use tower_service::Service;
 
 pub(super) struct Request(http::request::Builder, Bytes);
@@ -62,7 +65,14 @@ impl Request {
     pub(super) async fn to(self, instance: &HttpService) -> Response {
         let request = self.0.body(Full::new(self.1)).unwrap();
         let (head, body) = instance.clone().call(request).await.unwrap().into_parts();
-        Response { status: head.status, headers: head.headers, body, unread: String::new() }
+        Response {
+            status: head.status,
+            headers: head.headers,
+            body,
+            received: String::new(),
+            read: 0,
+            last_id: String::new(),
+        }
     }
 
     /// The first message of the response.
@@ -75,30 +85,39 @@ pub(super) struct Response {
     pub(super) status: StatusCode,
     pub(super) headers: http::HeaderMap,
     body: HttpBody,
-    unread: String,
+    received: String,
+    read: usize,
+    pub(super) last_id: String,
 }
 
 impl Response {
     pub(super) async fn message(&mut self) -> Value {
-        let data = self.event().await.unwrap_or_else(|| panic!("{} has no more", self.status)).1;
+        let data = self.event().await.unwrap_or_else(|| panic!("{} has no more", self.status));
         serde_json::from_str(&data).unwrap()
     }
 
-    /// The id and the data of the next event. Plain JSON counts as one event.
-    pub(super) async fn event(&mut self) -> Option<(String, String)> {
+    /// The data of the next event. Plain JSON counts as one event.
+    pub(super) async fn event(&mut self) -> Option<String> {
+        let hung_at = Instant::now() + Duration::from_secs(60);
         loop {
-            if let Some((event, rest)) = self.unread.clone().split_once("\n\n") {
-                self.unread = rest.to_owned();
+            if let Some((event, _)) = self.received[self.read..].split_once("\n\n") {
+                self.read += event.len() + 2;
                 let field = |name| event.lines().find_map(|line| line.strip_prefix(name));
                 let Some(data) = field("data: ") else { continue };
-                return Some((field("id: ").unwrap_or_default().to_owned(), data.to_owned()));
+                self.last_id = field("id: ").unwrap_or_default().to_owned();
+                return Some(data.to_owned());
             }
-            let chunk = self.body.frame().await?.unwrap().into_data().unwrap();
+            let chunk = timeout_at(hung_at, self.body.frame())
+                .await
+                .unwrap()?
+                .unwrap()
+                .into_data()
+                .unwrap();
             let text = str::from_utf8(&chunk).unwrap();
             if self.headers["content-type"] == "application/json" {
-                return Some((String::new(), text.to_owned()));
+                return Some(text.to_owned());
             }
-            self.unread.push_str(text);
+            self.received.push_str(text);
         }
     }
 }

@@ -1,0 +1,133 @@
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::{Position, Store};
+use crate::Error;
+
+const MOST_PER_READ: usize = 128;
+/// Longer than any process runs, and short enough to add to an `Instant`.
+const LONGEST_LIFETIME: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+
+/// A [`Store`] for instances in one process, such as those of a test. Clones share their contents.
+///
+/// ```
+/// use tandem_mcp::cluster::MemoryStore;
+/// use tandem_mcp::{Http, Server};
+///
+/// let store = MemoryStore::default();
+/// let first = Server::builder("notes", "1").build()?.http_service(Http::default().store(store.clone()));
+/// let second = Server::builder("notes", "1").build()?.http_service(Http::default().store(store));
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct MemoryStore {
+    contents: Arc<Mutex<Contents>>,
+    appended: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct Contents {
+    by_key: HashMap<String, Item>,
+    last_position: Position,
+    /// Expired items are cleared out whenever the table has doubled.
+    sweep_at: usize,
+}
+
+struct Item {
+    record: Option<Bytes>,
+    log: BTreeMap<Position, Bytes>,
+    expiry: Instant,
+}
+
+impl Contents {
+    fn find(&mut self, key: &str) -> Option<&mut Item> {
+        self.by_key.get_mut(key).filter(|item| item.expiry > Instant::now())
+    }
+
+    fn renew_or_add(&mut self, key: &str, lifetime: Duration) -> &mut Item {
+        let now = Instant::now();
+        if self.by_key.len() >= self.sweep_at {
+            self.by_key.retain(|_, item| item.expiry > now);
+            self.sweep_at = 2 * self.by_key.len();
+        }
+        let old = self.by_key.remove(key).filter(|item| item.expiry > now);
+        let (record, log) = old.map(|item| (item.record, item.log)).unwrap_or_default();
+        let expiry = now + lifetime.min(LONGEST_LIFETIME);
+        self.by_key.entry(key.to_owned()).or_insert(Item { record, log, expiry })
+    }
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    async fn get(&self, key: &str, renew: Option<Duration>) -> Result<Option<Bytes>, Error> {
+        let mut contents = self.contents.lock();
+        let record = contents.find(key).and_then(|item| item.record.clone());
+        if let (Some(_), Some(lifetime)) = (&record, renew) {
+            contents.renew_or_add(key, lifetime);
+        }
+        Ok(record)
+    }
+
+    async fn put(&self, key: &str, value: Bytes, lifetime: Duration) -> Result<(), Error> {
+        self.contents.lock().renew_or_add(key, lifetime).record = Some(value);
+        Ok(())
+    }
+
+    async fn replace(&self, key: &str, old: &[u8], new: Bytes) -> Result<bool, Error> {
+        let mut contents = self.contents.lock();
+        let item = contents.find(key).filter(|item| item.record.as_deref() == Some(old));
+        Ok(item.map(|item| item.record = Some(new)).is_some())
+    }
+
+    async fn remove(&self, key: &str) -> Result<(), Error> {
+        self.contents.lock().by_key.remove(key);
+        Ok(())
+    }
+
+    async fn append(&self, key: &str, entry: Bytes, lifetime: Duration) -> Result<Position, Error> {
+        let mut contents = self.contents.lock();
+        contents.last_position += 1;
+        let position = contents.last_position;
+        contents.renew_or_add(key, lifetime).log.insert(position, entry);
+        self.appended.notify_waiters();
+        Ok(position)
+    }
+
+    async fn read(
+        &self,
+        key: &str,
+        after: Position,
+        wait: Duration,
+    ) -> Result<Vec<(Position, Bytes)>, Error> {
+        let look = || {
+            let mut contents = self.contents.lock();
+            let log = contents.find(key).map(|item| item.log.range(after.saturating_add(1)..));
+            let entries = log.into_iter().flatten().take(MOST_PER_READ);
+            entries.map(|(&position, entry)| (position, entry.clone())).collect::<Vec<_>>()
+        };
+        let first_entries = async {
+            loop {
+                let (appended, entries) = (self.appended.notified(), look());
+                if !entries.is_empty() || wait.is_zero() {
+                    return entries;
+                }
+                appended.await;
+            }
+        };
+        Ok(tokio::time::timeout(wait, first_entries).await.unwrap_or_default())
+    }
+
+    async fn trim(&self, key: &str, through: Position) -> Result<(), Error> {
+        if let Some(item) = self.contents.lock().find(key) {
+            item.log = item.log.split_off(&through.saturating_add(1));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,250 @@
+//! Sessions that every instance of a cluster serves.
+//!
+//! A request runs on the instance where it lands, in a replica of its session. Only what belongs
+//! elsewhere travels: answers, cancellations, notices, and the events of a stream that is resumed.
+
+mod answers;
+mod channels;
+mod record;
+mod recorder;
+mod resume;
+mod sse;
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use http::{Method, StatusCode};
+use http_body::Body;
+use serde::{Deserialize, Serialize};
+use tandem_mcp_core::rpc::Message;
+use tandem_mcp_core::{RequestId, RpcError};
+
+use self::channels::Channels;
+use super::Http;
+use super::endpoint::Endpoint;
+use super::headers;
+use super::media::{Accepts, not_acceptable};
+use super::response::{self, Refusal, Response};
+use super::sessions::{HttpSession, InUse, no_such_session};
+use super::streamable::headers_of;
+use crate::cluster::{Change, Cluster, Origin};
+use crate::header_names::{LAST_EVENT_ID, SESSION_ID};
+use crate::{Error, Scope, Service, SessionId, TransportContext};
+
+/// How long an instance keeps the replica of a session that has gone quiet there.
+pub(super) const REPLICA_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(super) struct Shared {
+    pub(super) cluster: Cluster,
+    idle_timeout: Duration,
+    replay_window: Duration,
+    keep_alive: Duration,
+    last_number: AtomicU64,
+    answers: answers::Budget,
+    channels: Channels,
+    pub(super) sse_openings: sse::Openings,
+}
+
+/// What all instances are told about one session.
+#[derive(Serialize, Deserialize)]
+struct SessionNews {
+    session: SessionId,
+    event: SessionEvent,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum SessionEvent {
+    Ended,
+    Cancelled(RequestId),
+    ChannelOpened,
+    Followed(String),
+    Unfollowed(String),
+    Told(Message),
+}
+
+impl SessionNews {
+    const TOPIC: &str = "session";
+}
+
+impl Shared {
+    pub(super) fn new(service: &dyn Service, config: &Http) -> Option<Arc<Self>> {
+        Some(Arc::new(Self {
+            cluster: Cluster::new(config.store.clone()?, service.name()),
+            idle_timeout: config.session_idle_timeout,
+            replay_window: config.replay_window,
+            keep_alive: config.keep_alive,
+            last_number: AtomicU64::new(0),
+            answers: answers::Budget::default(),
+            channels: Channels::default(),
+            sse_openings: sse::Openings::default(),
+        }))
+    }
+
+    /// Has the endpoint and its service take what other instances send.
+    pub(super) fn attach(&self, endpoint: &Arc<Endpoint>) {
+        let weak = Arc::downgrade(endpoint);
+        self.cluster.on_news(SessionNews::TOPIC, move |origin, news| {
+            Self::of(&weak, |shared, endpoint| shared.hear(endpoint, origin, news));
+        });
+        let weak = Arc::downgrade(endpoint);
+        self.cluster.on_news(Change::TOPIC, move |origin: Origin, change| {
+            Self::of(&weak, |shared, endpoint| {
+                shared.channels.changed(&*endpoint.service, origin.position, change);
+            });
+        });
+        self.take_answers(Arc::downgrade(endpoint));
+        self.take_sse_posts(Arc::downgrade(endpoint));
+        endpoint.service.joined(&self.cluster);
+        self.cluster.start();
+    }
+
+    pub(super) fn keep_house(self: &Arc<Self>, endpoint: &Arc<Endpoint>) {
+        self.cluster.start();
+        self.cluster.spawn(self.clone().watch_records(Arc::downgrade(endpoint)));
+        let (shared, closing) = (self.clone(), endpoint.closing.clone());
+        self.cluster.spawn(async move {
+            closing.raised().await;
+            shared.channels.close_all();
+        });
+    }
+
+    /// Whether a request must be served in a session from the store.
+    pub(super) fn is_needed_by(endpoint: &Endpoint, transport: &TransportContext) -> bool {
+        let revision = headers::revision(headers_of(transport), endpoint.service.revisions());
+        !endpoint.config.stateless
+            && headers_of(transport).contains_key(SESSION_ID)
+            && revision.ok().flatten().is_none_or(|revision| revision.has_handshake())
+    }
+
+    /// Serves a request that names a session.
+    pub(super) async fn serve(
+        self: &Arc<Self>,
+        endpoint: &Endpoint,
+        method: Method,
+        transport: TransportContext,
+        body: impl Body<Error: Display>,
+    ) -> Result<Response, Refusal> {
+        let found = match self.load(endpoint, &transport).await {
+            Err(outage) if method == Method::POST => {
+                return self.rescue_answer(endpoint, &transport, body).await.ok_or(outage);
+            }
+            found => found?,
+        };
+        match (method, found) {
+            // `initialize` is served even if it names a session that has ended.
+            (Method::POST, found) => {
+                let response = endpoint.post(transport, body).await?;
+                if let Some((session, _)) = &found {
+                    Self::confirm_answers(&response, session).await;
+                }
+                Ok(response)
+            }
+            (Method::GET | Method::DELETE, None) => Err(no_such_session()),
+            (Method::GET, _) if !Accepts::of(headers_of(&transport)).events => {
+                Err(not_acceptable("text/event-stream"))
+            }
+            (Method::GET, Some((session, record))) => {
+                let last_seen = transport.header(LAST_EVENT_ID.as_str()).map(str::to_owned);
+                let stream = match last_seen.as_deref() {
+                    Some(id) if !channels::is_event_id(id) => self.resume(session, id).await,
+                    last_seen => {
+                        let scope = Scope::Session(session.session.clone());
+                        let sender = endpoint.sender(transport, scope);
+                        let service = &*endpoint.service;
+                        self.open_channel(service, sender, session, record, last_seen).await
+                    }
+                };
+                stream.map(response::events)
+            }
+            (Method::DELETE, Some((session, _))) => {
+                self.cluster.remove(&record::key(id_of(&session))).await.map_err(unavailable)?;
+                self.announce(id_of(&session), SessionEvent::Ended);
+                endpoint.sessions.end(&session);
+                Ok(response::empty(StatusCode::OK))
+            }
+            _ => Err(Refusal::wrong_method("POST")),
+        }
+    }
+
+    fn announce(&self, session: SessionId, event: SessionEvent) {
+        self.cluster.announce(SessionNews::TOPIC, &SessionNews { session, event });
+    }
+
+    fn hear(&self, endpoint: &Endpoint, origin: Origin, news: SessionNews) {
+        match (&news.event, endpoint.sessions.peek(news.session)) {
+            (SessionEvent::Ended, Some(replica)) => endpoint.sessions.end(&replica),
+            // The instance that took the cancellation has acted on it already.
+            (SessionEvent::Cancelled(id), Some(replica))
+                if origin.instance != self.cluster.instance() =>
+            {
+                replica.session.cancel(id);
+            }
+            _ => {}
+        }
+        self.channels.hear(&*endpoint.service, origin.position, news);
+    }
+
+    /// Renews the sessions that have a stream open here, and ends those that the store has lost:
+    /// no answer could reach their handlers any more.
+    async fn watch_records(self: Arc<Self>, endpoint: Weak<Endpoint>) {
+        const AT_ONCE: usize = 64;
+        loop {
+            _ = tokio::time::timeout(self.idle_timeout / 3, self.cluster.recovery()).await;
+            let Some(endpoint) = endpoint.upgrade() else { return };
+            let mut replicas = endpoint.sessions.all();
+            replicas.retain(|it| it.session.replica.is_some() && it.idle_since().is_none());
+            let check = |replica: Arc<HttpSession>| {
+                let (shared, endpoint) = (&self, &endpoint);
+                async move {
+                    if let Ok(None) = shared.renew(id_of(&replica)).await {
+                        shared.channels.close(id_of(&replica));
+                        endpoint.sessions.end(&replica);
+                    }
+                }
+            };
+            futures_util::stream::iter(replicas).for_each_concurrent(AT_ONCE, check).await;
+        }
+    }
+
+    /// A name that nothing else has, on any instance.
+    fn unique_name(&self) -> String {
+        format!("{}.{}", self.cluster.instance(), self.last_number.fetch_add(1, Ordering::Relaxed))
+    }
+
+    fn of<T>(endpoint: &Weak<Endpoint>, act: impl FnOnce(&Self, &Endpoint) -> T) -> Option<T> {
+        let endpoint = endpoint.upgrade()?;
+        Some(act(endpoint.shared.as_ref()?, &endpoint))
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if let Some(shared) = &self.shared {
+            shared.cluster.stop();
+            shared.channels.close_all();
+        }
+    }
+}
+
+fn id_of(session: &HttpSession) -> SessionId {
+    session.session.id().expect("an HTTP session has an id")
+}
+
+/// Whether the session's client can take an event without data.
+fn takes_priming(session: &InUse) -> bool {
+    session.session.handshake().is_some_and(|handshake| handshake.revision.has_stream_polling())
+}
+
+fn unavailable(cause: Error) -> Refusal {
+    Refusal::with_error(StatusCode::SERVICE_UNAVAILABLE, outage(cause))
+}
+
+/// The cause may name the store's address, so the caller does not get it.
+fn outage(cause: Error) -> RpcError {
+    tracing::debug!(%cause, "a request needed the shared store");
+    RpcError::unavailable()
+}

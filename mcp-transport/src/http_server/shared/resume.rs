@@ -1,0 +1,126 @@
+//! Reading a call's stream from its log, on whichever instance the client comes back to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use tandem_mcp_core::rpc::Message;
+use tandem_mcp_core::{RequestId, RpcError};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
+
+use super::recorder::{Entry, events, keys};
+use super::{Shared, id_of, unavailable};
+use crate::Error;
+use crate::cluster::{InstanceId, Position};
+use crate::http_server::events::{EventStream, frame};
+use crate::http_server::response::Refusal;
+use crate::http_server::sessions::InUse;
+
+/// The log is polled, since a wait in the store would take a connection for each stream.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+struct Reader {
+    shared: Arc<Shared>,
+    name: String,
+    log: String,
+    record: String,
+    position: Position,
+    next_event: u64,
+    unanswered: Vec<RequestId>,
+    connection: mpsc::Sender<Bytes>,
+}
+
+impl Shared {
+    pub(super) async fn resume(
+        self: &Arc<Self>,
+        session: InUse,
+        last_seen: &str,
+    ) -> Result<EventStream, Refusal> {
+        let gone = || {
+            let problem =
+                "The events after this Last-Event-ID are not kept: the replay_window has passed";
+            Refusal::new(StatusCode::GONE, problem)
+        };
+        let (name, writer, next_event) = parse(last_seen).ok_or_else(gone)?;
+        let (log, record) = keys(id_of(&session), &name);
+        let (connection, receiver) = mpsc::channel(1);
+        let (shared, unanswered) = (self.clone(), Vec::new());
+        let mut reader =
+            Reader { shared, name, log, record, position: 0, next_event, unanswered, connection };
+
+        let entries = reader.read().await.map_err(unavailable)?;
+        if entries.first().is_none_or(|oldest| oldest.first > next_event) {
+            return Err(gone());
+        }
+        // Should the store fail, the stream just ends, and the client resumes it again.
+        self.cluster.spawn(async move { _ = reader.run(writer, entries).await });
+        Ok(EventStream::fed(receiver, Bytes::new(), session, self.keep_alive))
+    }
+}
+
+/// The stream's name, the instance that writes it, and the event after this one.
+fn parse(event_id: &str) -> Option<(String, InstanceId, u64)> {
+    let (stream, event) = event_id.split_once('-')?;
+    let (writer, number) = stream.split_once('.')?;
+    let (writer, number) = (InstanceId::parse(writer)?, number.parse::<u64>().ok()?);
+    Some((format!("{writer}.{number}"), writer, event.parse::<u64>().ok()?.checked_add(1)?))
+}
+
+impl Reader {
+    async fn run(mut self, writer: InstanceId, mut entries: Vec<Entry>) -> Result<(), Error> {
+        let (cluster, window) = (self.shared.cluster.clone(), self.shared.replay_window);
+        let (mut pause, mut reported, mut writer_died) = (SHORTEST_PAUSE, Instant::now(), false);
+        loop {
+            let is_quiet = entries.is_empty();
+            for entry in entries {
+                if !self.pass_on(entry).await {
+                    self.fail("This call's stream has ended without its reply").await;
+                    return Ok(());
+                }
+            }
+            if !is_quiet || reported.elapsed() > window / 4 {
+                cluster.put(&self.record, &self.next_event, window).await?;
+                (pause, reported) = (SHORTEST_PAUSE, Instant::now());
+            } else if writer_died {
+                self.fail("The server instance that ran this call has stopped").await;
+                return Ok(());
+            } else {
+                sleep(pause).await;
+                pause = LONGEST_PAUSE.min(2 * pause);
+                // What it wrote before it died is read first.
+                writer_died = cluster.has_died(writer).await?;
+            }
+            if self.connection.is_closed() {
+                return Ok(());
+            }
+            entries = self.read().await?;
+        }
+    }
+
+    async fn read(&mut self) -> Result<Vec<Entry>, Error> {
+        let entries = self.shared.cluster.read(&self.log, self.position, Duration::ZERO).await?;
+        self.position = entries.last().map_or(self.position, |(position, _)| *position);
+        entries.into_iter().map(|(_, entry)| entry).collect()
+    }
+
+    /// Sends the events that the client lacks. False if no more can follow.
+    async fn pass_on(&mut self, entry: Entry) -> bool {
+        let Some(seen) = self.next_event.checked_sub(entry.first) else { return false };
+        self.unanswered = entry.unanswered;
+        let new = entry.messages.get(seen as usize..).unwrap_or_default();
+        let chunk = events(&self.name, self.next_event, new);
+        self.next_event += new.len() as u64;
+        (new.is_empty() || self.connection.send(chunk).await.is_ok()) && !entry.last
+    }
+
+    async fn fail(&self, cause: &str) {
+        let error =
+            RpcError::internal(format!("{cause}. The call may have run in part or in full"));
+        let errors: Vec<_> =
+            self.unanswered.iter().map(|id| Message::error(Some(id), &error)).collect();
+        _ = self.connection.send(frame(&errors, |_| {})).await;
+    }
+}

@@ -1,0 +1,124 @@
+//! HTTP+SSE posts that land on another instance than their stream. The session ends with that
+//! stream, so it stays on its instance, and the posts are sent there.
+
+use std::collections::HashMap;
+use std::sync::Weak;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, COOKIE, PROXY_AUTHORIZATION};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tandem_mcp_core::{JsonObject, RpcError};
+
+use super::{Shared, unavailable};
+use crate::cluster::InstanceId;
+use crate::http_server::endpoint::Endpoint;
+use crate::http_server::response::Refusal;
+use crate::http_server::sessions::no_such_session;
+use crate::http_server::streamable::headers_of;
+use crate::{ErrorKind, Principal, SessionId, TransportContext};
+
+const TOPIC: &str = "sse";
+/// These stay out of the store. Handlers see those of the request that opened the stream.
+const CREDENTIALS: [HeaderName; 3] = [AUTHORIZATION, COOKIE, PROXY_AUTHORIZATION];
+
+/// The requests that opened the streams here. They lend their extensions, which cannot travel.
+pub(in crate::http_server) type Openings = Mutex<HashMap<SessionId, TransportContext>>;
+
+#[derive(Serialize, Deserialize)]
+struct Post {
+    session: SessionId,
+    caller: Option<Caller>,
+    headers: Vec<(String, String)>,
+    body: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Caller {
+    id: String,
+    issuer: Option<String>,
+    scopes: Vec<String>,
+    claims: JsonObject,
+}
+
+/// The status and the error of a refusal.
+type Refused = Option<(u16, RpcError)>;
+
+impl Shared {
+    pub(in crate::http_server) async fn forward_sse_post(
+        &self,
+        host: InstanceId,
+        session: &str,
+        transport: &TransportContext,
+        body: Bytes,
+    ) -> Result<(), Refusal> {
+        let headers = headers_of(transport).iter().filter(|(name, _)| !CREDENTIALS.contains(name));
+        let as_text = |(name, value): (&HeaderName, &HeaderValue)| {
+            Some((name.to_string(), String::from_utf8(value.as_bytes().to_vec()).ok()?))
+        };
+        let post = Post {
+            session: SessionId::parse(session).ok_or_else(no_such_session)?,
+            caller: transport.principal().map(Caller::of),
+            headers: headers.filter_map(as_text).collect(),
+            body: String::from_utf8(body.into()).map_err(|error| {
+                RpcError::new(RpcError::PARSE_ERROR, format!("The message is not JSON: {error}"))
+            })?,
+        };
+        match self.cluster.request::<Refused>(host, TOPIC, &post).await {
+            Ok(None) => Ok(()),
+            Ok(Some((status, error))) => Err(Refusal::with_error(
+                StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST),
+                error,
+            )),
+            Err(error) if error.is_closed() => Err(no_such_session()),
+            Err(error) if error.kind() == ErrorKind::Transport => Err(unavailable(error)),
+            Err(_) => {
+                let problem = "The server instance that has the stream did not confirm this \
+                               message, which may have been acted on";
+                Err(Refusal::with_error(StatusCode::GATEWAY_TIMEOUT, RpcError::internal(problem)))
+            }
+        }
+    }
+
+    pub(super) fn take_sse_posts(&self, endpoint: Weak<Endpoint>) {
+        self.cluster.on_request(TOPIC, move |post: Post| {
+            let endpoint = endpoint.upgrade();
+            async move {
+                let refusal = deliver(endpoint.as_deref(), post).await.err();
+                refusal.map(Refusal::into_parts).map(|(status, error)| (status.as_u16(), error))
+            }
+        });
+    }
+}
+
+async fn deliver(endpoint: Option<&Endpoint>, post: Post) -> Result<(), Refusal> {
+    let opening = || endpoint?.shared.as_ref()?.sse_openings.lock().get(&post.session).cloned();
+    let (endpoint, opening) = endpoint.zip(opening()).ok_or_else(no_such_session)?;
+    let mut headers = HeaderMap::new();
+    for (name, value) in post.headers {
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value.try_into()) {
+            headers.append(name, value);
+        }
+    }
+    let credentials = headers_of(&opening).iter().filter(|(name, _)| CREDENTIALS.contains(name));
+    headers.extend(credentials.map(|(name, value)| (name.clone(), value.clone())));
+    let transport = opening.for_later_request(headers, post.caller.map(Caller::into_principal));
+    endpoint.take_sse_post(&post.session.to_string(), transport, post.body.into()).await
+}
+
+impl Caller {
+    fn of(principal: &Principal) -> Self {
+        Self {
+            id: principal.id().to_owned(),
+            issuer: principal.issuer().map(str::to_owned),
+            scopes: principal.scopes().to_vec(),
+            claims: principal.claims().clone(),
+        }
+    }
+
+    fn into_principal(self) -> Principal {
+        let principal = Principal::new(self.id).with_scopes(self.scopes).with_claims(self.claims);
+        self.issuer.into_iter().fold(principal, Principal::with_issuer)
+    }
+}

@@ -1,0 +1,210 @@
+//! Instances that share a store, each through a cable that can be cut.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Method;
+use serde_json::Value;
+use tandem_mcp::cluster::{MemoryStore, Position, Store};
+use tandem_mcp::prelude::*;
+use tandem_mcp::{Access, Caller, Error, ErrorKind, HttpService, Item, async_trait};
+
+use super::wire::{Request, Response};
+use crate::support::{self};
+
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(900);
+
+/// Counts the handlers that have started to ask, or that have seen their cancellation.
+pub(super) type Count = Arc<AtomicU32>;
+
+#[tool]
+async fn ask(ctx: AsyncContext, count: State<Count>) -> HandlerResult<String> {
+    let run = count.fetch_add(1, SeqCst) + 1;
+    let first = ctx.confirm("One?").await?;
+    ctx.progress(50).await;
+    Ok(format!("{run} {first} {}", ctx.confirm("Two?").await?))
+}
+
+#[tool]
+async fn wait(ctx: AsyncContext, count: State<Count>) -> HandlerResult {
+    if ctx.protocol_version() == Revision::V2026_07_28 {
+        ctx.confirm("Wait?").await?;
+    }
+    ctx.progress(1).await;
+    ctx.cancelled().await;
+    count.fetch_add(1, SeqCst);
+    Ok(())
+}
+
+#[tool]
+async fn steps(ctx: AsyncContext, count: u32, pause: u64) -> &'static str {
+    for step in 1..=count {
+        ctx.progress(Progress::of(step, count)).await;
+        if pause > 0 {
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+        }
+    }
+    "done"
+}
+
+#[tool]
+async fn whoami(ctx: AsyncContext, caller: Option<Principal>) -> String {
+    ctx.info("asked").await;
+    format!("{} {:?}", ctx.client_info().unwrap().name, caller.as_ref().map(Principal::id))
+}
+
+#[resource("notes://{topic}")]
+fn note(topic: String) -> String {
+    topic
+}
+
+pub(super) struct Instance {
+    pub(super) server: Server,
+    pub(super) http: HttpService,
+    pub(super) cable: Cable,
+    /// Hides `notes://private` from now on.
+    pub(super) hides: Arc<AtomicBool>,
+}
+
+pub(super) fn fleet<const N: usize>() -> ([Instance; N], Count) {
+    let (store, count) = (MemoryStore::default(), Count::default());
+    (std::array::from_fn(|_| Instance::new(&store, &count)), count)
+}
+
+impl Instance {
+    pub(super) fn new(store: &MemoryStore, count: &Count) -> Self {
+        let hides = Arc::new(AtomicBool::new(false));
+        let hiding = hides.clone();
+        let guard = move |_: &Caller, item: Item<'_>| match item {
+            Item::Resource("notes://private") if hiding.load(SeqCst) => Access::Hide,
+            _ => Access::Allow,
+        };
+        let builder = Server::builder("fleet", "1").dynamic().state(count.clone()).guard(guard);
+        let server = builder.with(handlers![ask, wait, steps, whoami, note]).build().unwrap();
+        let cable = Cable { store: store.clone(), cut: Arc::default(), uses: Arc::default() };
+        let http = server
+            .http_service(Http::default().store(cable.clone()).session_idle_timeout(IDLE_TIMEOUT));
+        Self { server, http, cable, hides }
+    }
+
+    pub(super) fn sse(&self) -> HttpService {
+        self.server.sse_service(Http::default().store(self.cable.clone()))
+    }
+}
+
+pub(super) struct Session(pub(super) String);
+
+pub(super) fn initialize() -> Value {
+    support::initialize(support::HANDSHAKE)
+}
+
+pub(super) fn call(tool: &str, arguments: Value) -> Value {
+    support::call(7, tool, arguments)
+}
+
+pub(super) fn answer(question: &Value, action: &str) -> Value {
+    support::response(question, json!({"action": action, "content": {}}))
+}
+
+impl Session {
+    pub(super) async fn open(on: &Instance) -> Self {
+        let response = Request::post(initialize()).by("ada").to(&on.http).await;
+        Self(response.headers["mcp-session-id"].to_str().unwrap().to_owned())
+    }
+
+    pub(super) fn request(&self, method: Method) -> Request {
+        Request::new(method, "/").header("mcp-session-id", &self.0).by("ada")
+    }
+
+    pub(super) async fn post(&self, to: &Instance, message: Value) -> Response {
+        self.request(Method::POST).body(message).to(&to.http).await
+    }
+
+    /// Posts a request whose reply is a stream, and passes over its priming event.
+    pub(super) async fn stream(&self, to: &Instance, message: Value) -> Response {
+        primed(self.post(to, message).await).await
+    }
+
+    pub(super) async fn channel(&self, on: &Instance) -> Response {
+        primed(self.request(Method::GET).to(&on.http).await).await
+    }
+
+    /// Breaks a stream's connection, and asks another instance for the rest.
+    pub(super) async fn resume(&self, broken: Response, on: &Instance) -> Response {
+        let request = self.request(Method::GET).header("last-event-id", &broken.last_id);
+        drop(broken);
+        request.to(&on.http).await
+    }
+}
+
+async fn primed(mut response: Response) -> Response {
+    assert_eq!(response.event().await.unwrap(), "");
+    response
+}
+
+#[derive(Clone)]
+pub(super) struct Cable {
+    pub(super) store: MemoryStore,
+    cut: Arc<AtomicBool>,
+    /// Counts all operations but those that an idle instance makes too.
+    pub(super) uses: Count,
+}
+
+impl Cable {
+    pub(super) fn cut(&self, cut: bool) {
+        self.cut.store(cut, SeqCst);
+    }
+
+    fn reach(&self, key: &str) -> Result<&MemoryStore, Error> {
+        if self.cut.load(SeqCst) {
+            return Err(Error::new(ErrorKind::Transport, "cut off from 10.1.2.3"));
+        }
+        self.uses.fetch_add((!key.contains(":instance:") && !key.is_empty()).into(), SeqCst);
+        Ok(&self.store)
+    }
+}
+
+#[async_trait]
+impl Store for Cable {
+    async fn get(&self, key: &str, renew: Option<Duration>) -> Result<Option<Bytes>, Error> {
+        self.reach(key)?.get(key, renew).await
+    }
+
+    async fn put(&self, key: &str, value: Bytes, lifetime: Duration) -> Result<(), Error> {
+        self.reach(key)?.put(key, value, lifetime).await
+    }
+
+    async fn replace(&self, key: &str, old: &[u8], new: Bytes) -> Result<bool, Error> {
+        self.reach(key)?.replace(key, old, new).await
+    }
+
+    async fn remove(&self, key: &str) -> Result<(), Error> {
+        self.reach(key)?.remove(key).await
+    }
+
+    async fn append(&self, key: &str, entry: Bytes, lifetime: Duration) -> Result<Position, Error> {
+        self.reach(key)?.append(key, entry, lifetime).await
+    }
+
+    async fn read(
+        &self,
+        key: &str,
+        after: Position,
+        wait: Duration,
+    ) -> Result<Vec<(Position, Bytes)>, Error> {
+        let entries = self.store.read(key, after, wait).await;
+        self.reach(if wait.is_zero() { key } else { "" }).and(entries)
+    }
+
+    async fn trim(&self, key: &str, through: Position) -> Result<(), Error> {
+        self.reach("")?.trim(key, through).await
+    }
+}
+
+/// Lets what is under way between the instances arrive.
+pub(super) async fn settle() {
+    tokio::time::sleep(Duration::from_secs(1)).await;
+}
