@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 
-from . import conformance, install, peers, schemas
+from . import cluster, conformance, costs, install, peers, schemas
 from .table import Check, run_checks
 
 # To add a part, write a module with a `checks` function and name it here.
@@ -14,16 +14,22 @@ PARTS: dict[str, Callable[[], Iterable[Check]]] = {
     "conformance": conformance.checks,
     "peers": peers.checks,
     "schemas": schemas.checks,
+    "cluster": cluster.checks,
     "controls": peers.controls,
+    "costs": costs.checks,
 }
 # The controls run no code of ours. They tell whether a peer works against its own kind.
-DEFAULT_PARTS = [name for name in PARTS if name != "controls"]
+# The costs are figures, and need a quiet machine.
+DEFAULT_PARTS = [name for name in PARTS if name not in ("controls", "costs")]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="interop/run")
     parser.add_argument(
-        "parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all but controls)"
+        "parts",
+        nargs="*",
+        metavar="PART",
+        help=f"{', '.join(PARTS)} (default: all but the last two)",
     )
     parser.add_argument("-k", default="", metavar="WORDS", help="only checks with all these words")
     parser.add_argument("--install", action="store_true", help="install the peers and stop")

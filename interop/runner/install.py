@@ -17,6 +17,13 @@ WORK = ROOT / "target/interop"
 
 # The suite needs 22, and 22.18 is the first that runs TypeScript files by itself.
 OLDEST_NODE = (22, 18)
+# The programs that the `cluster` part runs, with their packages on conda-forge.
+SERVICES = {
+    "redis-server": "redis-server",
+    "redis-cli": "redis-server",
+    "nginx": "nginx",
+    "openssl": "openssl",
+}
 
 
 class InstallError(Exception):
@@ -28,6 +35,8 @@ def everything() -> None:
     for requirements in INTEROP.glob("peers/*/requirements.txt"):
         peer_python(requirements.parent.name)
     node_packages()
+    for name in SERVICES:
+        service(name)
 
 
 def example(name: str) -> Path:
@@ -38,10 +47,19 @@ def example(name: str) -> Path:
 @cache
 def our_programs() -> Path:
     run(["cargo", "build", "--quiet", "--workspace", "--all-features", "--bins", "--examples"])
+    return target_folder() / "debug"
+
+
+@cache
+def release_example(name: str) -> Path:
+    everything = ["--workspace", "--all-features"]
+    run(["cargo", "build", "--quiet", "--release", *everything, "--example", name])
+    return target_folder() / "release/examples" / name
+
+
+def target_folder() -> Path:
     metadata = ["cargo", "metadata", "--no-deps", "--format-version=1"]
-    return Path(
-        json.loads(subprocess.check_output(metadata, cwd=ROOT))["target_directory"], "debug"
-    )
+    return Path(json.loads(subprocess.check_output(metadata, cwd=ROOT))["target_directory"])
 
 
 @cache
@@ -99,11 +117,25 @@ def node() -> Path:
     if not program.exists() or node_version(program) < OLDEST_NODE:
         program = fetched
     if not program.exists():
-        if not shutil.which("micromamba"):
-            raise InstallError("install Node.js 22.18 or later, or micromamba to have it fetched")
-        channel = ["--override-channels", "-c", "conda-forge"]
-        run(["micromamba", "create", "-qy", "-p", fetched.parents[1], *channel, "nodejs=24"])
+        fetch("Node.js 22.18 or later", fetched.parents[1], ["nodejs=24"])
     return program
+
+
+@cache
+def service(name: str) -> Path:
+    """The machine's own program, else conda-forge's."""
+    folder = WORK / "services"
+    program = Path(shutil.which(name) or folder / "bin" / name)
+    if not program.exists():
+        fetch(name, folder, sorted(set(SERVICES.values())))
+    return program
+
+
+def fetch(what: str, folder: Path, packages: list[str]) -> None:
+    if not shutil.which("micromamba"):
+        raise InstallError(f"install {what}, or micromamba to have it fetched")
+    channel = ["--override-channels", "-c", "conda-forge"]
+    run(["micromamba", "create", "-qy", "-p", folder, *channel, *packages])
 
 
 def node_version(program: Path) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 Command = Sequence[str | Path]
 
@@ -40,14 +40,18 @@ def output_of(command: Command, *, seconds: int = 90, check: bool = True) -> str
 def serving(command: Command, port: int) -> Iterator[None]:
     """Runs a server for as long as the block, which starts once the port is open."""
     with tempfile.TemporaryFile() as log, started(command, log, log) as child:
-        deadline = time.monotonic() + START_SECONDS
-        while not is_open(port):
-            if child.poll() is not None or time.monotonic() > deadline:
-                raise failure(command, "never listened", log)
-            time.sleep(0.05)
+        wait_for_port(child, port, log)
         yield
         if child.poll() is not None:
             raise failure(command, "died while it served", log)
+
+
+def wait_for_port(child: subprocess.Popen[bytes], port: int, log: IO[bytes]) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not is_open(port):
+        if child.poll() is not None or time.monotonic() > deadline:
+            raise failure(cast(Command, child.args), "never listened", log)
+        time.sleep(0.05)
 
 
 def free_port() -> int:
