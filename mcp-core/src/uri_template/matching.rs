@@ -17,7 +17,7 @@ impl UriTemplate {
         let bytes = uri.as_bytes();
         // Templates that share a prefix mostly differ in a later literal, which is quick to miss.
         let is_missing =
-            |piece| matches!(piece, &Piece::Literal(ref literal) if !uri.contains(literal));
+            |piece: &Piece| matches!(piece, Piece::Literal(literal) if !uri.contains(literal));
         if self.pieces.iter().rev().any(is_missing) {
             return None;
         }
