@@ -17,7 +17,7 @@ pub(crate) async fn serve(transport: &str) -> Result<()> {
     let mut http = Http::bind("127.0.0.1:0").with_sse().with_rest("load");
     if transport == "impatient" {
         server = server.server_limits(ServerLimits::default().answer_timeout(PATIENCE));
-        http = http.replay_window(PATIENCE).session_idle_timeout(PATIENCE);
+        http = http.resume_window(PATIENCE).session_idle_timeout(PATIENCE);
     }
     let server = server
         .with(handlers![

@@ -31,8 +31,8 @@ pub struct Http {
     pub(super) allowed_origins: Vec<String>,
     pub(super) max_sessions: usize,
     pub(super) session_idle_timeout: Duration,
-    pub(super) replay_size: usize,
-    pub(super) replay_window: Duration,
+    pub(super) resume_size: usize,
+    pub(super) resume_window: Duration,
     pub(super) keep_alive: Duration,
     pub(super) read_timeout: Duration,
     pub(super) shutdown: Option<Shared<BoxFuture<'static, ()>>>,
@@ -62,8 +62,8 @@ impl Http {
             allowed_origins: Vec::new(),
             max_sessions: 100_000,
             session_idle_timeout: Duration::from_secs(24 * 60 * 60),
-            replay_size: 64 << 20,
-            replay_window: Duration::from_secs(5 * 60),
+            resume_size: 64 << 20,
+            resume_window: Duration::from_secs(5 * 60),
             keep_alive: Duration::from_secs(15),
             read_timeout: Duration::from_secs(120),
             shutdown: None,
@@ -133,13 +133,13 @@ impl Http {
     }
 
     /// How many bytes of sent events all sessions together keep for clients that resume a stream.
-    pub fn replay_size(self, replay_size: usize) -> Self {
-        Self { replay_size, ..self }
+    pub fn resume_size(self, resume_size: usize) -> Self {
+        Self { resume_size, ..self }
     }
 
     /// How long a broken stream can be resumed. After that its call is cancelled.
-    pub fn replay_window(self, replay_window: Duration) -> Self {
-        Self { replay_window, ..self }
+    pub fn resume_window(self, resume_window: Duration) -> Self {
+        Self { resume_window, ..self }
     }
 
     /// How long a stream stays quiet before a comment keeps proxies from cutting it.

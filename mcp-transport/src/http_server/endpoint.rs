@@ -59,7 +59,7 @@ impl Endpoint {
             let (endpoint, closing) = (Arc::downgrade(self), self.closing.clone());
             let shutdown = self.config.shutdown.clone();
             let interval =
-                SWEEP_INTERVAL.min(self.config.session_idle_timeout).min(self.config.replay_window);
+                SWEEP_INTERVAL.min(self.config.session_idle_timeout).min(self.config.resume_window);
             tokio::spawn(async move {
                 tokio::select! {
                     () = sweep(&endpoint, interval.max(Duration::from_millis(10))) => {}

@@ -12,7 +12,7 @@ use tandem_mcp_core::rpc::Message;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
 
-use super::replay::Log;
+use super::resumable::Log;
 use super::sessions::InUse;
 use crate::Queue;
 use crate::queue::Taken;
@@ -181,7 +181,7 @@ impl EventStream {
 }
 
 impl Reader {
-    fn frame(&self, state: &mut super::replay::LogState, taken: &Taken) -> Bytes {
+    fn frame(&self, state: &mut super::resumable::LogState, taken: &Taken) -> Bytes {
         let first = state.next_event;
         let chunk = frame(&taken.messages, |out| {
             _ = writeln!(out, "id: {}-{}", self.log.number, state.next_event);

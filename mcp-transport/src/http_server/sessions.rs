@@ -12,8 +12,8 @@ use tandem_mcp_core::RpcError;
 use tokio::time::Instant;
 
 use super::Http;
-use super::replay::{Budget, Streams};
 use super::response::Refusal;
+use super::resumable::{Budget, Streams};
 use super::shared::REPLICA_IDLE_TIMEOUT;
 use crate::{Error, ErrorKind, Principal, Session, SessionId, TransportContext, TransportKind};
 
@@ -21,8 +21,8 @@ pub(super) struct Sessions {
     table: RwLock<HashMap<SessionId, Arc<HttpSession>>>,
     max: usize,
     idle_timeout: Duration,
-    replay_window: Duration,
-    pub(super) replay_budget: Arc<Budget>,
+    resume_window: Duration,
+    pub(super) resume_budget: Arc<Budget>,
 }
 
 pub(super) struct HttpSession {
@@ -102,8 +102,8 @@ impl Sessions {
                 Some(_) => config.session_idle_timeout.min(REPLICA_IDLE_TIMEOUT),
                 None => config.session_idle_timeout,
             },
-            replay_window: config.replay_window,
-            replay_budget: Arc::new(Budget::new(config.replay_size)),
+            resume_window: config.resume_window,
+            resume_budget: Arc::new(Budget::new(config.resume_size)),
         }
     }
 
@@ -164,7 +164,7 @@ impl Sessions {
             if session.idle_since().is_some_and(|since| now - since >= self.idle_timeout) {
                 self.end(&session);
             } else {
-                session.streams.lock().sweep(now, self.replay_window);
+                session.streams.lock().sweep(now, self.resume_window);
             }
         }
     }

@@ -179,7 +179,7 @@ impl Endpoint {
             (Some(session), None) => {
                 let (queue, calls) = exchange.hand_over();
                 let log =
-                    session.streams.lock().open(queue, calls, self.sessions.replay_budget.clone());
+                    session.streams.lock().open(queue, calls, self.sessions.resume_budget.clone());
                 EventStream::resumable(session, log, keep_alive)
             }
             _ => EventStream::plain(exchange.queue.clone(), Bytes::new(), exchange, keep_alive),
@@ -222,8 +222,8 @@ impl Endpoint {
             let (missed, log) = found
                 .and_then(|(log, event)| Some((log.take_over(event)?, log)))
                 .ok_or_else(|| {
-                let problem = "The events after this Last-Event-ID are not kept: the replay_window \
-                               has passed, or they did not fit in the replay_size";
+                let problem = "The events after this Last-Event-ID are not kept: the resume_window \
+                               has passed, or they did not fit in the resume_size";
                 Refusal::new(StatusCode::GONE, problem)
             })?;
             return Ok(response::events(EventStream::resumed(session, log, missed, keep_alive)));
@@ -233,7 +233,7 @@ impl Endpoint {
         self.service
             .channel_opened(&self.sender(transport, Scope::Session(session.session.clone())));
         let log =
-            session.streams.lock().open(queue, Vec::new(), self.sessions.replay_budget.clone());
+            session.streams.lock().open(queue, Vec::new(), self.sessions.resume_budget.clone());
         Ok(response::events(EventStream::resumable(session, log, keep_alive)))
     }
 

@@ -110,17 +110,17 @@ async fn a_handler_can_have_its_client_poll() {
 
 #[tokio::test(start_paused = true)]
 async fn the_replay_log_is_bounded() {
-    let web = Web::to(&server().0, Http::default().replay_size(200)).session(HANDSHAKE).await;
+    let web = Web::to(&server().0, Http::default().resume_size(200)).session(HANDSHAKE).await;
     let mut stream = web.post(slow_steps(1)).await;
     stream.event().await;
     let from_the_start = web.with("last-event-id", &stream.last_id);
     stream.rest().await;
-    from_the_start.get().await.json(410).await.like(error(-32600, "replay_size"));
+    from_the_start.get().await.json(410).await.like(error(-32600, "resume_size"));
 }
 
 #[tokio::test(start_paused = true)]
 async fn finished_streams_leave_room_for_others_to_resume() {
-    let web = Web::to(&server().0, Http::default().replay_size(3000));
+    let web = Web::to(&server().0, Http::default().resume_size(3000));
     for _ in 0..30 {
         web.session(HANDSHAKE).await.post(slow_steps(1)).await.rest().await;
     }
@@ -148,7 +148,7 @@ async fn a_session_keeps_only_so_many_broken_streams() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_outlives_its_connection_for_the_replay_window() {
+async fn a_call_outlives_its_connection_for_the_resume_window() {
     // Without a token it sends nothing, so its connection goes before there is a stream.
     for meta in [json!({"progressToken": 1}), json!({})] {
         let (server, journal) = server();

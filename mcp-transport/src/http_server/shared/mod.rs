@@ -40,7 +40,7 @@ pub(super) const REPLICA_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) struct Shared {
     pub(super) cluster: Cluster,
     idle_timeout: Duration,
-    replay_window: Duration,
+    resume_window: Duration,
     keep_alive: Duration,
     last_number: AtomicU64,
     answers: answers::Budget,
@@ -75,7 +75,7 @@ impl Shared {
         Some(Arc::new(Self {
             cluster: Cluster::new(config.store.clone()?, service.name()),
             idle_timeout: config.session_idle_timeout,
-            replay_window: config.replay_window,
+            resume_window: config.resume_window,
             keep_alive: config.keep_alive,
             last_number: AtomicU64::new(0),
             answers: answers::Budget::default(),

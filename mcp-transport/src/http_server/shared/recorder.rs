@@ -113,7 +113,7 @@ impl Shared {
 }
 
 impl Recorder {
-    /// `None` if nobody has read the stream for the `replay_window`.
+    /// `None` if nobody has read the stream for the `resume_window`.
     async fn run(
         mut self,
         queue: &Queue,
@@ -141,7 +141,7 @@ impl Recorder {
             taken = self.next(queue).await?;
         }
         self.lose_connection();
-        while !self.unsaved.is_empty() && self.read_at.elapsed() < self.shared.replay_window {
+        while !self.unsaved.is_empty() && self.read_at.elapsed() < self.shared.resume_window {
             sleep(RETRY_PAUSE).await;
             self.save().await;
         }
@@ -149,7 +149,7 @@ impl Recorder {
     }
 
     async fn next(&mut self, queue: &Queue) -> Option<Taken> {
-        let window = self.shared.replay_window;
+        let window = self.shared.resume_window;
         loop {
             let is_ahead = self.bytes_ahead() > KEPT_AHEAD;
             let pause = if is_ahead || !self.unsaved.is_empty() { RETRY_PAUSE } else { window / 4 };
@@ -190,7 +190,7 @@ impl Recorder {
         }
     }
 
-    /// Whether a connection has resumed the stream, and read it within the `replay_window`.
+    /// Whether a connection has resumed the stream, and read it within the `resume_window`.
     async fn look_for_reader(&mut self) -> bool {
         let reached = self.shared.cluster.get::<u64>(&self.reader, None).await.ok().flatten();
         self.delivered = self.delivered.max(reached.unwrap_or(0));
@@ -205,7 +205,7 @@ impl Recorder {
 
     /// Keeps the log of a quiet call from expiring, and makes up for an outage.
     async fn keep_log(&mut self) {
-        let is_due = self.saved_at.elapsed() >= self.shared.replay_window / 4;
+        let is_due = self.saved_at.elapsed() >= self.shared.resume_window / 4;
         if is_due && self.unsaved.is_empty() && !self.unanswered.is_empty() {
             self.add(Vec::new(), false).await;
         } else {
@@ -229,7 +229,7 @@ impl Recorder {
     }
 
     async fn save(&mut self) {
-        let (cluster, window) = (&self.shared.cluster, self.shared.replay_window);
+        let (cluster, window) = (&self.shared.cluster, self.shared.resume_window);
         while let Some((end, entry)) = self.unsaved.front() {
             let saved = cluster.append(&self.log, entry, window).await;
             self.saved_at = Instant::now();

@@ -41,7 +41,7 @@ impl Shared {
     ) -> Result<EventStream, Refusal> {
         let gone = || {
             let problem =
-                "The events after this Last-Event-ID are not kept: the replay_window has passed";
+                "The events after this Last-Event-ID are not kept: the resume_window has passed";
             Refusal::new(StatusCode::GONE, problem)
         };
         let (name, writer, next_event) = parse(last_seen).ok_or_else(gone)?;
@@ -71,7 +71,7 @@ fn parse(event_id: &str) -> Option<(String, InstanceId, u64)> {
 
 impl Reader {
     async fn run(mut self, writer: InstanceId, mut entries: Vec<Entry>) -> Result<(), Error> {
-        let (cluster, window) = (self.shared.cluster.clone(), self.shared.replay_window);
+        let (cluster, window) = (self.shared.cluster.clone(), self.shared.resume_window);
         let (mut pause, mut reported, mut writer_died) = (SHORTEST_PAUSE, Instant::now(), false);
         loop {
             let is_quiet = entries.is_empty();
