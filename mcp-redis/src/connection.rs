@@ -3,7 +3,7 @@
 //! A command is never held back for a reconnect: the request that needs it gets its 503 at once.
 
 use std::collections::HashMap;
-use std::error::Error as StdError;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -174,6 +174,6 @@ async fn within<T>(
     tokio::time::timeout(limit, work).await.unwrap_or_else(late)
 }
 
-fn failed(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Error {
-    Error::caused_by(ErrorKind::Transport, "Redis cannot be used", cause)
+fn failed(cause: impl Display) -> Error {
+    Error::new(ErrorKind::Transport, format!("Redis cannot be used: {cause}"))
 }

@@ -10,7 +10,8 @@ use crate::Call;
 
 /// One client's connection or HTTP session, as a key for what a server keeps for that client.
 ///
-/// Handles to the same one are equal, and none keeps it alive.
+/// Handles to the same one are equal, and none keeps it alive. With `Http::store` a handle stands
+/// for the session on one instance, and ends once the session has been idle there for a minute.
 #[derive(Clone, Debug)]
 pub struct ClientSession(Weak<Session>);
 
@@ -37,6 +38,10 @@ impl ClientSession {
             return true;
         }
         let notice = Message::notification(&Method::Log, |params| _ = params.flatten(line));
+        if session.is_shared() {
+            session.tell(notice);
+            return true;
+        }
         session.channel().is_some_and(|channel| !channel.is_full() && channel.push(notice))
     }
 }

@@ -54,6 +54,11 @@ impl Session {
         }
     }
 
+    /// Whether other instances serve it too.
+    pub fn is_shared(&self) -> bool {
+        self.replica.is_some()
+    }
+
     /// The id that the peer gets for the pending request with this number.
     pub(crate) fn wire_id(&self, number: RequestId) -> RequestId {
         match &self.replica {

@@ -42,6 +42,7 @@ pub(super) async fn subscribe(call: &Call) -> Outcome {
 
 pub(super) async fn unsubscribe(call: &Call) -> Outcome {
     let (uri, session) = (text_param(call.params(), "uri")?, session(call)?);
+    check_length(&uri)?;
     if !session.share(SessionSetting::Unfollow(uri.to_string())).await? {
         subscription_of(call.server(), session).remove(&Topic::Resource(uri.into()));
     }

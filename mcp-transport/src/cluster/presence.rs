@@ -12,8 +12,9 @@ use crate::Error;
 
 const BEAT: Duration = Duration::from_millis(500);
 const LIFETIME: Duration = Duration::from_secs(3);
-/// A store that has restarted lacks the records of living instances too, until their next beat.
-const SECOND_THOUGHTS: Duration = Duration::from_secs(2);
+/// A store that has restarted or stalled lacks the records of living instances too, until their
+/// next beat. So a record is looked for this many times, a beat apart.
+const LOOKS: u32 = 5;
 
 #[derive(Default)]
 pub(super) struct Presence {
@@ -26,13 +27,14 @@ impl Cluster {
     /// Whether an instance has stopped, crashed or lost the store. That shows within about five
     /// seconds, and a true answer takes two of them.
     pub async fn has_died(&self, instance: InstanceId) -> Result<bool, Error> {
-        let (seen_lately, since) = (&self.0.presence.seen_lately, Instant::now());
+        let (seen_lately, mut misses) = (&self.0.presence.seen_lately, 0);
         let was_seen = seen_lately.lock().get(&instance).is_some_and(|at| at.elapsed() < BEAT);
         if was_seen || instance == self.instance() {
             return Ok(false);
         }
         while self.get::<bool>(&key(instance), None).await?.is_none() {
-            if since.elapsed() >= SECOND_THOUGHTS {
+            misses += 1;
+            if misses == LOOKS {
                 return Ok(true);
             }
             sleep(BEAT).await;

@@ -80,7 +80,7 @@ impl Exchange {
 }
 
 /// Dropped with a session's connection that goes before its reply has begun. Its calls then get
-/// the replay window, as those of any broken stream do.
+/// the `resume_window`, as those of any broken stream do.
 pub(super) struct Unheard<'a>(
     pub(super) &'a Exchange,
     pub(super) &'a HttpSession,

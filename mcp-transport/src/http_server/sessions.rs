@@ -161,7 +161,11 @@ impl Sessions {
     pub(super) fn sweep(&self) {
         let now = Instant::now();
         for session in self.all() {
-            if session.idle_since().is_some_and(|since| now - since >= self.idle_timeout) {
+            // A replica goes much sooner than its session, so it must not take calls with it.
+            let must_stay =
+                || session.session.is_shared() && session.session.running.lock().is_some();
+            let is_idle = session.idle_since().is_some_and(|at| now - at >= self.idle_timeout);
+            if is_idle && !must_stay() {
                 self.end(&session);
             } else {
                 session.streams.lock().sweep(now, self.resume_window);

@@ -132,6 +132,18 @@ async fn events_from_an_outage_can_be_resumed_after_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_whose_connection_goes_before_its_reply_has_the_resume_window() {
+    let ([a], cancelled) = fleet();
+    let session = Session::open(&a).await;
+    let silent = request(1, "tools/call", json!({"name": "wait"}));
+    assert!(timeout(SECONDS, session.post(&a, silent)).await.is_err());
+    for count in [0, 1] {
+        sleep(Duration::from_secs(200)).await;
+        assert_eq!(cancelled.load(SeqCst), count);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_calls_of_a_session_that_the_store_has_lost_do_not_hang() {
     let ([a], _) = fleet();
     let session = Session::open(&a).await;

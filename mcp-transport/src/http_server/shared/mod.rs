@@ -196,7 +196,7 @@ impl Shared {
             _ = tokio::time::timeout(self.idle_timeout / 3, self.cluster.recovery()).await;
             let Some(endpoint) = endpoint.upgrade() else { return };
             let mut replicas = endpoint.sessions.all();
-            replicas.retain(|it| it.session.replica.is_some() && it.idle_since().is_none());
+            replicas.retain(|it| it.session.is_shared() && it.idle_since().is_none());
             let check = |replica: Arc<HttpSession>| {
                 let (shared, endpoint) = (&self, &endpoint);
                 async move {

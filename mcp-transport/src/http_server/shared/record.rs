@@ -85,7 +85,7 @@ impl Shared {
             return Ok(None);
         };
         let Some(record) = self.renew(id).await.map_err(unavailable)? else {
-            let stale = sessions.peek(id).filter(|stale| stale.session.replica.is_some());
+            let stale = sessions.peek(id).filter(|stale| stale.session.is_shared());
             stale.into_iter().for_each(|stale| sessions.end(&stale));
             self.channels.close(id);
             return Ok(None);

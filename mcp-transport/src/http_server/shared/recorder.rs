@@ -171,12 +171,14 @@ impl Recorder {
 
     async fn send(&mut self, chunk: Bytes) {
         const STALLED: Duration = Duration::from_secs(1);
+        let since = Instant::now();
         while let Some(connection) = self.connection.clone() {
             match timeout(STALLED, connection.reserve()).await {
                 Ok(Ok(place)) => {
                     self.delivered = self.next_event;
                     return place.send(chunk);
                 }
+                Err(_) if since.elapsed() >= self.shared.resume_window => self.lose_connection(),
                 // The connection may have broken without this end noticing.
                 Err(_) if !self.look_for_reader().await => self.keep_log().await,
                 _ => self.lose_connection(),
