@@ -22,9 +22,10 @@ from .deployment import (
     redis_with_tls,
 )
 from .processes import HOST, output_of
-from .sdks import NEWEST, python
+from .sdks import NEWEST, PEERS, TANDEM, Sdk
 from .table import Check, Row
 
+CLIENTS = [TANDEM, *(peer for peer in PEERS if peer.name == "python-mcp")]
 FLOWS = 1000
 ERAS = (HANDSHAKE, NEWEST)
 # A flow that has not ended by then hangs.
@@ -60,8 +61,9 @@ def checks() -> Iterator[Check]:
         ("redis", "sse", HANDSHAKE),
         ("replay", "http", NEWEST),
     ]:
-        name = f"python-mcp -> nginx {mode} {transport} {era}"
-        yield Check(name, partial(official_client, mode, transport, era))
+        for sdk in CLIENTS:
+            name = f"{sdk.name} -> nginx {mode} {transport} {era}"
+            yield Check(name, partial(real_client, sdk, mode, transport, era))
     yield Check("nginx failures, redis keeps its data", partial(failures, keeps_data=True))
     yield Check("nginx failures, redis loses its data", partial(failures, keeps_data=False))
 
@@ -71,7 +73,7 @@ def contract_with_password() -> list[Row]:
         url, contract = Redis(stack).url, install.example("redis_contract")
         output_of([contract, url])
         refusal = exits_with([contract, url.replace(PASSWORD, "mistyped")])
-        is_clear = "authentication" in refusal.lower() and "mistyped" not in refusal
+        is_clear = "password" in refusal.lower() and "mistyped" not in refusal
         return [Row("", [] if is_clear else [f"a wrong password gave {refusal!r}"])]
 
 
@@ -98,7 +100,7 @@ def deployed_as(mode: str) -> Iterator[Deployment]:
         yield stack.enter_context(deployed(options))
 
 
-def official_client(mode: str, transport: str, era: str) -> list[Row]:
+def real_client(sdk: Sdk, mode: str, transport: str, era: str) -> list[Row]:
     # Each instance has a counter of its own.
     questions = [dataclasses.replace(step, text=r"Ada \d+") for step in steps.TESTBED_QUESTIONS]
     script = [*steps.TESTBED, *questions * 3]
@@ -110,7 +112,7 @@ def official_client(mode: str, transport: str, era: str) -> list[Row]:
             "answer": steps.ANSWER,
             "steps": [step.plan() for step in script],
         }
-        report = json.loads(output_of([*python("python-mcp", "client")(), json.dumps(plan)]))
+        report = json.loads(output_of([*sdk.client(), json.dumps(plan)]))
     faults = [] if report["revision"] == era else [f"spoke {report['revision']}"]
     for step, seen in zip(script, report["steps"], strict=True):
         faults += step.faults(seen)
