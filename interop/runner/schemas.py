@@ -31,18 +31,33 @@ def round_trip(examples: Path) -> list[Row]:
 def converse(revision: str, spec: Path) -> list[Row]:
     """Records what our client and our server say to each other, and validates both."""
     results = install.empty_folder(f"schemas-{revision}")
-    recordings = [results / "client.jsonl", results / "server.jsonl"]
+    recordings = [results / name for name in ["client.jsonl", "server.jsonl", "odd.jsonl"]]
+    recordings[2].write_text("".join(f"{json.dumps(each)}\n" for each in odd_input(revision)))
     server = install.example("conformance_server")
     # Once the client is done, the server gets what our client would never send. The trap keeps
     # its replies, which the client no longer reads.
-    tap = 'trap "" PIPE; { tee "$1"; cat "$3"; } | "$0" stdio | tee "$2"'
-    odd_input = install.INTEROP / "schemas/odd-input.txt"
-    tapped: Command = ["sh", "-c", tap, server, *recordings, odd_input]
+    tap = 'trap "" PIPE; { tee "$1"; echo not JSON; cat "$3"; } | "$0" stdio | tee "$2"'
+    tapped: Command = ["sh", "-c", tap, server, *recordings]
     output_of([install.example("conversation"), revision, *tapped])
 
     validate = install.INTEROP / "schemas/validate.py"
     schema = spec / revision / "schema.json"
     return rows_printed_by([install.tools_python(), validate, schema, *recordings])
+
+
+def odd_input(revision: str) -> Iterator[object]:
+    rpc = {"jsonrpc": "2.0"}
+    yield rpc | {"id": "no method"}
+    yield rpc | {"id": None, "method": "tools/list"}
+    yield rpc | {"id": "unknown method", "method": "no/such/method"}
+    yield [rpc | {"id": "in a batch", "method": "ping"}]
+    if revision == "2026-07-28":
+        meta = {
+            "io.modelcontextprotocol/protocolVersion": revision,
+            "io.modelcontextprotocol/clientCapabilities": {},
+        }
+        params = {"_meta": meta, "notifications": {"toolsListChanged": True}}
+        yield rpc | {"id": "left open", "method": "subscriptions/listen", "params": params}
 
 
 def rows_printed_by(command: Command) -> list[Row]:

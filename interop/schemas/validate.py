@@ -1,6 +1,8 @@
 """Validates a recorded conversation against one revision's schema.
 
-usage: validate.py SCHEMA CLIENT_LINES SERVER_LINES
+usage: validate.py SCHEMA CLIENT_LINES SERVER_LINES ODD_LINES
+
+ODD_LINES are what the server got besides the client's lines. Only its replies to them are judged.
 
 Prints one JSON row for the client and one for the server. A method of the revision that the
 conversation never used is a fault too, so that the conversation stays broad.
@@ -76,8 +78,7 @@ def side_faults(
             else:
                 yield f"sent {method}, which this revision does not have"
         elif "result" in message:
-            # The one request that is not in the recording is the ping in `odd-input.txt`.
-            request_type = other_methods.get(asked.get(message["id"], "ping"), "")
+            request_type = other_methods.get(asked[message["id"]], "")
             name = schema.result_type(request_type, message["result"])
             yield from schema.faults(name, message["result"])
 
@@ -94,10 +95,10 @@ def unbatched(lines: list[Any]) -> list[Json]:
 
 def main(schema_path: Path, *recordings: Path) -> None:
     schema = Schema(schema_path)
-    client, server = ([json.loads(line) for line in path.open("rb")] for path in recordings)
+    client, server, odd = ([json.loads(line) for line in path.open("rb")] for path in recordings)
     for side, sent, other_side, received in [
         ("Client", client, "Server", server),
-        ("Server", server, "Client", client),
+        ("Server", server, "Client", client + odd),
     ]:
         faults = [fault for line in sent for fault in schema.faults("JSONRPCMessage", line)]
         faults += side_faults(schema, side, unbatched(sent), other_side, unbatched(received))

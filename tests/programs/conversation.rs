@@ -34,8 +34,7 @@ async fn main() -> Result<()> {
     call_tools(&client).await?;
     list_changes.next().await.context("no list changed")??;
     updates.next().await.context("no resource was updated")??;
-    // The other subscription stays open, for the server to end.
-    drop(updates);
+    drop((list_changes, updates));
 
     read_resources(&client).await?;
     get_prompts(&client).await?;
