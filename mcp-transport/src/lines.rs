@@ -48,14 +48,14 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         while let Some(at) = memchr::memchr(b'\n', &self.buffer[self.searched..]) {
             let end = std::mem::take(&mut self.searched) + at;
             let line = self.buffer.split_to(end + 1).freeze();
-            let length = line.trim_ascii_end().len();
+            let length = end - usize::from(line.ends_with(b"\r\n"));
             let head = self.oversized.take();
             if head.is_some() || length > self.limit {
                 let head = head.as_deref().unwrap_or(&line[..KEPT_END.min(length)]);
                 let tail = &line[length.saturating_sub(KEPT_END)..];
                 return Some(Err(BadFrame::too_large(head, tail, self.limit)));
             }
-            if length > 0 {
+            if !line.trim_ascii_end().is_empty() {
                 return Some(Ok(line));
             }
         }

@@ -1,11 +1,13 @@
 //! JSON that stays text until its type is known, and the writer of outgoing messages.
 
 pub(crate) mod lenient;
+mod losses;
 mod object;
 mod raw;
 pub(crate) mod scan;
 mod writer;
 
+pub use losses::Losses;
 pub use object::RawObject;
 pub(crate) use object::string;
 pub use raw::RawJson;

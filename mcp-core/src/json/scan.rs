@@ -7,6 +7,7 @@ use jiter::{Jiter, JiterError, Peek};
 
 /// The scan recurses, so no setting may take it past this.
 const DEEPEST: usize = 1024;
+pub(super) const MARKER: &str = "$serde_json::private::";
 
 pub(crate) struct Scanner<'a> {
     parser: Jiter<'a>,
@@ -18,6 +19,8 @@ pub(crate) struct Scanner<'a> {
 pub(crate) enum ScanError {
     Syntax(Box<JiterError>),
     TooDeep,
+    /// A key that serde_json takes for a marker of its own.
+    Marker,
 }
 
 pub(crate) type Scanned<T> = Result<T, ScanError>;
@@ -56,6 +59,10 @@ impl<'a> Scanner<'a> {
         let found = scan(&mut scanner)?;
         scanner.parser.finish()?;
         Ok(found)
+    }
+
+    pub(crate) fn peek(&mut self) -> Scanned<Peek> {
+        Ok(self.parser.peek()?)
     }
 
     pub(crate) fn at_object(&mut self) -> Scanned<bool> {
@@ -99,10 +106,12 @@ impl<'a> Scanner<'a> {
     ) -> Scanned<()> {
         let text = self.text;
         self.nested(|scanner| {
-            let mut next = scanner.parser.next_object_bytes()?.map(|key| key_in(text, key));
+            let mut next = scanner.parser.next_object_bytes()?;
             while let Some(key) = next {
+                refuse_marker(text, key)?;
+                let key = key_in(text, key);
                 scan(scanner, key)?;
-                next = scanner.parser.next_key_bytes()?.map(|key| key_in(text, key));
+                next = scanner.parser.next_key_bytes()?;
             }
             Ok(())
         })
@@ -144,12 +153,14 @@ impl<'a> Scanner<'a> {
     }
 
     fn skip_object(&mut self) -> Scanned<()> {
+        let text = self.text;
         self.nested(|scanner| {
-            let mut more = scanner.parser.next_object_bytes()?.is_some();
-            while more {
-                let next = scanner.parser.peek()?;
-                scanner.skip_known(next)?;
-                more = scanner.parser.next_key_bytes()?.is_some();
+            let mut next = scanner.parser.next_object_bytes()?;
+            while let Some(key) = next {
+                refuse_marker(text, key)?;
+                let value = scanner.parser.peek()?;
+                scanner.skip_known(value)?;
+                next = scanner.parser.next_key_bytes()?;
             }
             Ok(())
         })
@@ -161,6 +172,20 @@ impl<'a> Scanner<'a> {
         scan(self)?;
         self.depth_left += 1;
         Ok(())
+    }
+}
+
+/// serde_json reads an object with such a key as the JSON in the key's value, so that a tree and
+/// its text would disagree, and it fails to write that text.
+#[inline(always)]
+fn refuse_marker(text: &str, raw: &[u8]) -> Scanned<()> {
+    #[cold]
+    fn is_marker(text: &str, raw: &[u8]) -> bool {
+        key_in(text, raw).within(text).starts_with(MARKER)
+    }
+    match raw {
+        [b'$' | b'\\', ..] if is_marker(text, raw) => Err(ScanError::Marker),
+        _ => Ok(()),
     }
 }
 
@@ -189,6 +214,7 @@ impl fmt::Display for ScanError {
         match self {
             Self::Syntax(error) => error.fmt(f),
             Self::TooDeep => f.write_str("nested too deeply"),
+            Self::Marker => write!(f, "A key must not start with {MARKER}"),
         }
     }
 }

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use serde::Deserializer;
-use serde::de::{MapAccess, Visitor};
+use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{Message, RequestId, RpcError};
@@ -34,10 +34,13 @@ pub enum Intent {
 impl BadFrame {
     /// A message past the size limit, of which only the two ends were kept.
     pub fn too_large(head: &[u8], tail: &[u8], limit: usize) -> Self {
-        let mut clues = Clues::in_text(head);
+        // The cut may fall within an id, whose first digits could be another request's.
+        let uncut = head.iter().rposition(|byte| !b"0123456789.eE+-".contains(byte));
+        let mut clues = Clues::in_text(&head[..uncut.map_or(0, |last| last + 1)]);
         // Some encoders write the id last. It is the message's own if the rest closes the object.
-        let last_members =
-            memchr::memmem::rfind(tail, br#""id""#).map(|at| [b"{", &tail[at..]].concat());
+        let last_members = memchr::memmem::rfind(tail, br#""id""#)
+            .filter(|&at| tail[..at].trim_ascii_end().ends_with(b","))
+            .map(|at| [b"{", &tail[at..]].concat());
         if let Some(tail) = last_members.map(|tail| Clues::in_text(&tail))
             && tail.whole
             && clues.ids.is_empty()
@@ -104,9 +107,10 @@ impl<'de> Visitor<'de> for &mut Clues {
         while let Some(key) = map.next_key::<String>()? {
             self.method |= key == "method";
             self.outcome |= key == "result" || key == "error";
-            let value = map.next_value::<&RawValue>()?;
             if key == "id" && self.ids.len() < 2 {
-                self.ids.push(RequestId::from_json(value.get()));
+                self.ids.push(RequestId::from_json(map.next_value::<&RawValue>()?.get()));
+            } else {
+                map.next_value::<IgnoredAny>()?;
             }
         }
         Ok(())

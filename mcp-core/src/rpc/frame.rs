@@ -80,6 +80,9 @@ impl Frame {
         };
         scanned.unwrap_or_else(|error| match error {
             ScanError::Syntax(error) => Err(BadFrame::not_json(json, &error)),
+            ScanError::Marker => {
+                Err(BadFrame::new(json, RpcError::invalid_request(error.to_string())))
+            }
             ScanError::TooDeep => {
                 let problem =
                     format!("The message nests deeper than the json_depth of {max_depth}");

@@ -85,9 +85,23 @@ fn a_bad_frame_tells_what_it_was_meant_to_be() {
 }
 
 #[test]
+fn a_key_that_serde_json_would_act_on_is_refused() {
+    for key in ["$serde_json::private::RawValue", r"\u0024serde_json::private::Number"] {
+        for params in [format!(r#"{{"{key}":"1"}}"#), format!(r#"{{"a":[{{"b":1,"{key}":"1"}}]}}"#)]
+        {
+            let text = format!(r#"{{"jsonrpc":"2.0","method":"m","params":{params},"id":1}}"#);
+            let bad = decode(&text).unwrap_err();
+            assert_eq!((bad.error.code, bad.id), (RpcError::INVALID_REQUEST, Some(1.into())));
+        }
+    }
+}
+
+#[test]
 fn an_oversized_message_shows_its_id_at_either_end() {
     let id = |head: &str, tail: &str| BadFrame::too_large(head.as_bytes(), tail.as_bytes(), 9).id;
     assert_eq!(id(r#"{"id":4,"result":{"a":"xx"#, r#"xx"}}"#), Some(4.into()));
     assert_eq!(id(r#"{"result":{"a":"xx"#, r#"xx"},"id":4,"jsonrpc":"2.0"}"#), Some(4.into()));
     assert_eq!(id(r#"{"result":{"a":"xx"#, r#"xx","id":4}}"#), None);
+    assert_eq!(id(r#"{"result":{"a":"xx"#, r#"xx"},"not \"id":4}"#), None);
+    assert_eq!(id(r#"{"result":{},"id":12"#, r#"xx"}"#), None);
 }

@@ -1,6 +1,7 @@
 //! Lossless conversions, and the edits that carry them out.
 
 use serde_json::Value;
+use tandem_mcp_core::json::Losses;
 
 /// A change to one value. A review only collects them, so that it can try the alternatives of a
 /// union without copying anything.
@@ -33,7 +34,9 @@ pub(super) fn apply(value: &mut Value, edits: Vec<Edit>) {
 
 /// The JSON inside a string: `"10"`, `"true"`, `"[1, 2]"`.
 pub(super) fn unquoted(value: &Value) -> Option<Value> {
-    serde_json::from_str(value.as_str()?).ok().filter(|inner: &Value| !inner.is_string())
+    let json = value.as_str()?;
+    let Losses { key: None, number: None, .. } = Losses::of(json) else { return None };
+    serde_json::from_str(json).ok().filter(|inner: &Value| !inner.is_string())
 }
 
 /// The integer that a number such as `30.0` stands for.

@@ -15,7 +15,8 @@ use std::sync::OnceLock;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tandem_mcp_core::{RawJson, RawObject};
+use tandem_mcp_core::RawJson;
+use tandem_mcp_core::json::Losses;
 
 pub(crate) use self::review::is_respelling;
 pub(crate) use self::watch::Watch;
@@ -83,9 +84,10 @@ impl Decoder {
     ) -> Result<Option<RawJson>, String> {
         let text = json.get();
         let unreadable = |error: serde_json::Error| format!("{:.200}", error.to_string());
-        if !decoded && json.is_object() {
-            // A tree keeps one of two equal keys, and a gateway may have judged the other.
-            RawObject::split(json.clone()).map_err(unreadable)?;
+        let losses = if decoded { Losses::default() } else { Losses::of(text) };
+        if let Some(key) = losses.key {
+            // A tree keeps one of two equal keys, and a gateway or the handler may read the other.
+            return Err(wording::ambiguous(&key));
         }
         let mut value: Value = json.decode().map_err(unreadable)?;
         let findings = review::review(&value, self.tree(), text.len())?;
@@ -109,6 +111,9 @@ impl Decoder {
         }
         if untouched && self.checks != Checks::None && read(text, &Watch::default()).is_ok() {
             return Ok(None);
+        }
+        if let Some(number) = losses.number {
+            return Err(explanation.unwrap_or_else(|| wording::rounded(number)));
         }
         let watch = Watch::default();
         let converted = RawJson::encode(&value).map_err(unreadable)?;

@@ -19,6 +19,10 @@ fn decode<T: JsonSchema + DeserializeOwned>(json: Value) -> Result<T, String> {
     decoder::<T>().decode(&json.into())
 }
 
+fn text<T: JsonSchema + DeserializeOwned>(json: &str) -> Result<T, String> {
+    decoder::<T>().decode(&RawJson::parse(json).unwrap())
+}
+
 #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
 struct One<T> {
     x: T,
@@ -213,8 +217,30 @@ fn limits_that_the_type_cannot_express_are_enforced() {
 
 #[test]
 fn a_repeated_key_is_refused() {
-    let twice = RawJson::parse(r#"{"x": 1, "x": 2}"#).unwrap();
-    assert_eq!(decoder::<One<u8>>().decode::<One<u8>>(&twice).unwrap_err(), "duplicate field `x`");
+    for twice in [r#"{"x": {"x": 1}, "x": {"x": 2}}"#, r#"{"x": {"x": 1, "\u0078": 2}}"#] {
+        assert!(text::<One<One<u8>>>(twice).unwrap_err().contains("`x` is repeated"));
+    }
+    field::<One<u8>>(json!(r#"{"x": 1, "x": 2}"#)).unwrap_err();
+}
+
+#[test]
+fn an_object_never_passes_for_the_json_that_it_holds() {
+    let marked = r#"{"$serde_json::private::RawValue": "1"}"#;
+    assert_eq!(field::<u8>(json!(marked)).unwrap_err(), field::<u8>(json!("{}")).unwrap_err());
+}
+
+#[test]
+fn no_number_is_rounded_on_the_way() {
+    for number in ["0.99999999999999999999", "123456789012345.001", "1e-400"] {
+        let refusal = text::<One<i64>>(&format!(r#"{{"x": {number}}}"#)).unwrap_err();
+        assert!(refusal.contains(&format!("would round {number}")), "{refusal}");
+        assert_eq!(field::<i64>(json!(number)).unwrap_err(), "`x` must be an integer");
+    }
+    let beside = |other| text::<One<(u8, Value)>>(&format!(r#"{{"x": ["1", {other}]}}"#));
+    beside("18446744073709551617").unwrap_err();
+    for exact in ["18446744073709551615", "0.10000000000000001", "1e300", "-0.0", "120e-1"] {
+        beside(exact).unwrap();
+    }
 }
 
 #[test]

@@ -72,6 +72,17 @@ pub(super) fn unknown<'a>(path: &Path, known: impl Iterator<Item = &'a String>) 
     }
 }
 
+pub(super) fn ambiguous(key: &str) -> String {
+    format!("the key `{key:.MAX_QUOTED$}` is repeated or reserved: leave it out, or send it once")
+}
+
+pub(super) fn rounded(number: &str) -> String {
+    format!(
+        "converting the input would round {number:.MAX_QUOTED$}: send each value in the type that \
+         the schema names"
+    )
+}
+
 /// Words a refusal that the schema does not explain, such as a malformed address. The `trail`
 /// holds the positions that lead to the refused part of `value`.
 pub(super) fn refusal_by_type(
