@@ -73,10 +73,19 @@ impl Piece {
                     }
                 }
             };
-            let inside_escape = (at.saturating_sub(2)..at).any(|open| opens_escape(uri, open));
-            starts[at] = matches && !inside_escape;
+            starts[at] = matches && !is_inside_character(uri, at);
         }
     }
+}
+
+/// Whether `at` is within an escape, or between two escapes of one character.
+fn is_inside_character(uri: &[u8], at: usize) -> bool {
+    let continues = matches!(uri[at..], [b'%', b'8' | b'9' | b'A' | b'B', ..]);
+    (at.saturating_sub(2)..at).any(|open| opens_escape(uri, open))
+        || continues
+            && at
+                .checked_sub(3)
+                .is_some_and(|open| opens_escape(uri, open) && uri[open + 1] >= b'8')
 }
 
 impl Run {

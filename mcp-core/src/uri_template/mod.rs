@@ -97,17 +97,21 @@ impl UriTemplate {
         let list = &expression[usize::from(operator.is_some())..];
         let variables = list.split(',').map(Variable::parse).collect::<Result<Vec<_>, _>>()?;
 
-        if let Some(lead @ (b'?' | b'&' | b'#')) = operator {
+        if let Some(lead @ (b'?' | b'&' | b'#' | b';')) = operator {
             // Or else the `{+path}` of `{+path}{?query}` would swallow the query.
-            for piece in &mut self.pieces {
-                if let Piece::Run(run) = piece {
-                    run.stops.extend((!run.named).then_some(lead));
+            for piece in self.pieces.iter_mut().rev() {
+                match piece {
+                    Piece::Run(run) => run.stops.extend((!run.named).then_some(lead)),
+                    Piece::Literal(_) if lead == b';' => break,
+                    Piece::Literal(_) => {}
                 }
             }
         }
         match (operator, self.pieces.last_mut()) {
-            (Some(b'&'), Some(Piece::Run(query))) if query.named && query.separator == '&' => {
-                query.variables.extend(variables);
+            (Some(lead), Some(Piece::Run(pairs)))
+                if pairs.named && pairs.separator == char::from(lead) =>
+            {
+                pairs.variables.extend(variables);
             }
             (Some(b'?' | b'&'), _) => self.push_pairs(operator, '&', b"#", variables),
             (Some(b';'), _) => self.push_pairs(operator, ';', b"/?#", variables),
@@ -143,7 +147,8 @@ impl UriTemplate {
             };
             if variable.list {
                 stops.retain(|&stop| stop != separator);
-            } else if several || separator != b',' {
+            } else if several && separator == b',' || separator == b'/' {
+                // A dot is no stop, since values hold it unescaped: `{.ext}` may be `.tar.gz`.
                 stops.push(separator);
             }
             self.pieces.push(Piece::Run(Run {

@@ -26,6 +26,11 @@ fn every_operator_matches() {
         ("x://{name}{.ext}", "x://a.b.c", json!({"name": "a.b", "ext": "c"})),
         ("x://{name}{.ext}", "x://a", json!({"name": "a"})),
         ("x://s{;a,b}/t", "x://s;b=2;a/t", json!({"a": "", "b": "2"})),
+        ("x://s{;a}{;b}", "x://s;a=1;b=2", json!({"a": "1", "b": "2"})),
+        ("x://{s}{;a,b}", "x://s;a=1;b=2", json!({"s": "s", "a": "1", "b": "2"})),
+        ("x://s{.ext}", "x://s.tar.gz", json!({"ext": "tar.gz"})),
+        ("x://s{.a,b}", "x://s.1.2", json!({"a": "1", "b": "2"})),
+        ("x://{a}{b}", "x://éé", json!({"a": "é", "b": "é"})),
         ("x://{+page}{#part}", "x://a/b#c/d", json!({"page": "a/b", "part": "c/d"})),
         ("x://{code:2}", "x://é1", json!({"code": "é1"})),
     ] {
