@@ -4,6 +4,7 @@ mod client;
 mod handlers;
 mod instances;
 mod matrix;
+mod properties;
 mod server;
 mod sketches;
 mod support;

@@ -11,5 +11,6 @@ mod network;
 mod peers;
 mod questions;
 mod sessions;
+mod splits;
 mod subscriptions;
 mod ways;

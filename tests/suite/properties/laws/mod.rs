@@ -1,0 +1,9 @@
+//! What holds for every input. Each law panics when it is broken; the fuzzers include these files.
+
+pub(super) mod arguments;
+pub(super) mod frames;
+pub(super) mod lines;
+pub(super) mod mirror;
+mod serving;
+pub(super) mod templates;
+pub(super) mod types;
