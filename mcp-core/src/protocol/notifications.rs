@@ -118,6 +118,12 @@ pub struct Progress {
     /// Metadata for programs: the wire's `_meta`.
     #[serde(rename = "_meta", default, skip_serializing_if = "Option::is_none")]
     pub meta: Option<crate::JsonObject>,
+    /// Fields that this crate does not know.
+    #[serde(flatten)]
+    pub extra: crate::JsonObject,
+    /// The token belongs to one hop, so it must not pass on among the unknown fields.
+    #[serde(rename = "progressToken", default, skip_serializing)]
+    token: serde::de::IgnoredAny,
 }
 
 /// A number that can measure progress.
@@ -171,7 +177,7 @@ impl Progress {
             if revision >= Revision::V2025_03_26 {
                 params.optional("message", &self.message);
             }
-            params.optional("_meta", &self.meta);
+            params.optional("_meta", &self.meta).extend(&self.extra);
         })
     }
 }

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
-use tandem_mcp_core::RawJson;
+use tandem_mcp_core::protocol::{Progress, ProgressToken};
 use tandem_mcp_core::rpc::Message;
+use tandem_mcp_core::{RawJson, Revision};
 
 #[test]
 fn text_of_any_length_reads_back_the_same() {
@@ -32,4 +33,12 @@ fn members_of_empty_and_full_objects_join_in_any_order() {
         object.flatten(&json!({"b": 2})).splice(&json!({"c": 3}).into());
     });
     assert_eq!(object.get(), r#"{"a":1,"b":2,"c":3}"#);
+}
+
+#[test]
+fn progress_passes_on_with_its_unknown_fields_under_the_new_token() {
+    let progress: Progress =
+        serde_json::from_str(r#"{"progressToken":"theirs","progress":1,"eta":5}"#).unwrap();
+    let message = progress.to_message(&ProgressToken(7.into()), Revision::LATEST);
+    assert!(message.ends_with(br#""params":{"progressToken":7,"progress":1,"eta":5}}"#));
 }
