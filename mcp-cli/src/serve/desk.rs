@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use tandem_mcp::client::AnswerError;
 use tandem_mcp::protocol::LogMessage;
 use tandem_mcp::{AskError, Call, ClientSession, Exchange, Method, Question, RpcError};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::terminal;
 
@@ -35,18 +35,21 @@ struct State {
     given_up: HashMap<String, Instant>,
 }
 
-struct InFlight {
+pub(super) struct InFlight {
     server: String,
     call: Call,
     logs: mpsc::Sender<LogMessage>,
+    turns: mpsc::Sender<oneshot::Sender<()>>,
     is_answered: AtomicBool,
 }
 
 /// A call's place at the desk, for as long as it runs.
 pub(super) struct Seat<'a> {
     desk: &'a Desk,
-    call: Arc<InFlight>,
+    pub(super) call: Arc<InFlight>,
     pub(super) logs: mpsc::Receiver<LogMessage>,
+    /// Questions that wait until all that came before them has been passed on.
+    pub(super) turns: mpsc::Receiver<oneshot::Sender<()>>,
 }
 
 impl Desk {
@@ -56,28 +59,29 @@ impl Desk {
 
     pub(super) fn seat(&self, server: &str, call: Call) -> Seat<'_> {
         let (sender, logs) = mpsc::channel(MOST_WAITING_LINES);
+        let (turn_sender, turns) = mpsc::channel(1);
         let mut state = self.state.lock();
         state.session = call.session().filter(|_| self.is_private);
         let (server, is_answered) = (server.to_owned(), AtomicBool::new(false));
-        let call = Arc::new(InFlight { server, call, logs: sender, is_answered });
+        let call =
+            Arc::new(InFlight { server, call, logs: sender, turns: turn_sender, is_answered });
         state.calls.push(call.clone());
-        Seat { desk: self, call, logs }
+        Seat { desk: self, call, logs, turns }
     }
 
     /// Puts a question to the caller whose call it is linked to, or else to the one caller.
-    pub(super) async fn ask<Q: Serialize, A: DeserializeOwned + Send + 'static>(
+    pub(super) async fn ask<Q: Serialize + Sync, A: DeserializeOwned + Send + 'static>(
         self: Arc<Self>,
         server: Arc<str>,
         method: Method,
         question: Question<Q>,
     ) -> Result<A, AnswerError> {
-        let ask = |call: &Call| Exchange::new(call.clone()).request(method.as_str(), &*question);
         let refusal = |error: AskError| RpcError::internal(error.to_string()).into();
-        if let Some(call) = question.call().and_then(|call| call.context::<Call>()) {
-            return ask(call).await.map_err(refusal);
+        if let Some(call) = question.call().and_then(|call| call.context::<Arc<InFlight>>()) {
+            return call.ask(&method, &*question).await.map_err(refusal);
         }
         while let Some(newest) = self.newest(&server) {
-            match ask(&newest.call).await {
+            match newest.ask(&method, &*question).await {
                 // It was asked within a call that has ended since, so it belongs to another.
                 Err(_) if newest.is_answered.load(Ordering::SeqCst) => {}
                 answer => return answer.map_err(refusal),
@@ -107,6 +111,20 @@ impl Desk {
     fn newest(&self, server: &str) -> Option<Arc<InFlight>> {
         let state = self.state.lock();
         state.calls.iter().rfind(|call| self.is_private && call.server == server).cloned()
+    }
+}
+
+impl InFlight {
+    /// On 2026-07-28 a question ends the caller's request, so whatever it overtook would be lost.
+    async fn ask<A: DeserializeOwned + Send + 'static>(
+        &self,
+        method: &Method,
+        question: &(impl Serialize + Sync),
+    ) -> Result<A, AskError> {
+        let (grant, turn) = oneshot::channel();
+        _ = self.turns.send(grant).await;
+        _ = turn.await;
+        Exchange::new(self.call.clone()).request(method.as_str(), question).await
     }
 }
 

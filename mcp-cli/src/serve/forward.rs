@@ -50,13 +50,13 @@ impl Forward {
         let passing = async {
             let upstream = self.upstreams.for_call(call, &self.server).await?;
             let mut seat = upstream.desk.seat(&self.server, call.clone());
-            let (caller, meta, abilities) = (call.clone(), call.meta(), Abilities::of(call));
+            let (caller, meta, abilities) = (seat.call.clone(), call.meta(), Abilities::of(call));
             let request =
                 request(&upstream.host, &call.target().unwrap_or_default()).with(move |to| {
                     let to = to.context(caller).capabilities(abilities.to_capabilities());
                     meta.to_object().into_iter().fold(to, |to, (key, value)| to.meta(key, value))
                 });
-            let mut events = request.stream();
+            let (mut events, mut waiting) = (request.stream(), Vec::new());
             let outcome = loop {
                 tokio::select! {
                     biased;
@@ -67,6 +67,14 @@ impl Forward {
                         Ok(CallEvent::Done(result)) => break Ok(result),
                         Err(error) => break Err(error),
                     },
+                    Some(turn) = seat.turns.recv() => {
+                        upstream.host.flush_logs(&self.server).await;
+                        waiting.push(turn);
+                    }
+                    // Nothing above is left to pass on.
+                    () = std::future::ready(()), if !waiting.is_empty() && seat.logs.is_empty() => {
+                        waiting.drain(..).for_each(|turn| _ = turn.send(()));
+                    }
                 }
             };
             for line in seat.leave(outcome.as_ref().err().is_none_or(|error| error.rpc().is_some()))

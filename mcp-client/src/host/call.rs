@@ -17,7 +17,7 @@ use super::member::{Connection, Member};
 use super::route::Route;
 use super::{Host, Offer, usage};
 use crate::request::object;
-use crate::{Call, CallEvent, Client, Subscription};
+use crate::{Call, CallEvent, Client, ListChange, Subscription};
 
 /// A request that is routed, checked and sent when it is awaited or [streamed](Self::stream).
 ///
@@ -58,7 +58,11 @@ impl Host {
                 let call = ToolCall { tool: tool.clone(), arguments: arguments.clone() };
                 let refused = |why| format!("{} was not called: {why}", tool.name);
                 match approve.ask(call, None).await {
-                    Ok(true) => route = host.route_name(&tool.name).await?,
+                    Ok(true) => {
+                        // A person may have taken minutes.
+                        member.refresh(Some(ListChange::Tools)).await;
+                        route = host.route_name(&tool.name).await?;
+                    }
                     Ok(false) => return Err(refusal(refused("it was not approved"))),
                     Err(cause) => {
                         let problem = refused("asking for approval failed");

@@ -16,7 +16,8 @@ use super::catalogue::{Catalogue, Failure, Listed, Shelf, Shelves};
 use super::inject::Injected;
 use crate::{Client, List, ListChange, Subscription};
 
-/// A server that has run for this long gets the shortest pause after its next crash.
+/// A server that has run for this long gets the shortest pause after its next crash. It is also the
+/// pause before asking again to hear of changes.
 const STEADY: Duration = Duration::from_secs(30);
 
 pub(super) struct Member {
@@ -104,6 +105,11 @@ impl Member {
         }
     }
 
+    /// The connection, if the server is up now.
+    pub(super) fn current(&self) -> Option<Connection> {
+        if let Phase::Up(up) = &self.state.borrow().phase { Some(up.clone()) } else { None }
+    }
+
     pub(super) fn shelf<T: Listed>(&self) -> Arc<Shelf<T>> {
         T::shelf(&self.state.borrow().shelves).clone()
     }
@@ -139,20 +145,22 @@ impl Member {
         }
         let (started, offered) = (Instant::now(), client.server_capabilities());
         match list {
-            ListChange::Tools if offered.tools.is_some() => {
-                self.fetch(client, client.list_tools(), |all| &mut all.tools).await;
+            ListChange::Tools => {
+                let tools = offered.tools.map(|_| client.list_tools());
+                self.fetch(client, tools, |all| &mut all.tools).await;
             }
-            ListChange::Prompts if offered.prompts.is_some() => {
-                self.fetch(client, client.list_prompts(), |all| &mut all.prompts).await;
+            ListChange::Prompts => {
+                let prompts = offered.prompts.map(|_| client.list_prompts());
+                self.fetch(client, prompts, |all| &mut all.prompts).await;
             }
-            ListChange::Resources if offered.resources.is_some() => {
-                self.fetch(client, client.list_resources(), |all| &mut all.resources).await;
-                self.fetch(client, client.list_resource_templates(), |all| &mut all.templates)
-                    .await;
+            ListChange::Resources => {
+                let resources = offered.resources.as_ref().map(|_| client.list_resources());
+                self.fetch(client, resources, |all| &mut all.resources).await;
+                let templates = offered.resources.map(|_| client.list_resource_templates());
+                self.fetch(client, templates, |all| &mut all.templates).await;
             }
-            _ => {}
         }
-        *fetched = Some(started);
+        *fetched = (!client.is_closed()).then_some(started);
     }
 
     /// One connection, from its start to the reason for its end.
@@ -161,7 +169,7 @@ impl Member {
             self.config.as_ref().map_err(Error::clone)?.to_target(&self.name, &self.settings);
         let client = &*slot.insert((self.settings.client)(&self.name).connect(target).await?);
         // A server that refuses to announce changes can still be used.
-        let mut changes = client.list_changes().await.ok();
+        let changes = client.list_changes().await.ok();
         let logs = if self.settings.on_log.is_some() { client.logs().await.ok() } else { None };
         let (flushes, flush_requests) = mpsc::channel(64);
         let connection =
@@ -175,17 +183,27 @@ impl Member {
         self.state.send_modify(|state| state.phase = Phase::Up(connection));
         self.changes.send_replace(());
 
-        let follow_lists = async {
-            while let Some(change) = next(&mut changes).await {
-                self.relist(client, change?).await;
-            }
-            Err(client.closed().await)
+        let follow = async {
+            tokio::join!(self.hand_over(logs, flush_requests), self.follow_lists(client, changes))
         };
         tokio::select! {
             biased;
-            () = self.hand_over(logs, flush_requests) => Err(client.closed().await),
+            _ = follow => unreachable!("neither ends"),
             cause = client.closed() => Err(cause),
-            ended = follow_lists => ended,
+        }
+    }
+
+    /// The loss of the stream is no reason to end the calls in flight.
+    async fn follow_lists(&self, client: &Client, mut changes: Option<Subscription<ListChange>>) {
+        loop {
+            while let Some(stream) = &mut changes
+                && let Some(Ok(list)) = stream.next().await
+            {
+                self.relist(client, list).await;
+            }
+            sleep(STEADY).await;
+            changes = client.list_changes().await.ok();
+            self.relist_all(client).await;
         }
     }
 
@@ -210,9 +228,10 @@ impl Member {
     async fn fetch<T: Listed + Send + 'static>(
         &self,
         client: &Client,
-        list: List<T>,
+        list: Option<List<T>>,
         to: Place<T>,
     ) {
+        let Some(list) = list else { return self.put(Ok(Vec::new()), to) };
         match list.fresh().await {
             // The restart lists again.
             Err(_) if client.is_closed() => {}

@@ -116,6 +116,13 @@ impl Host {
         Ok(self.member(server)?.connection().await?.client)
     }
 
+    /// Waits until [`on_log`](HostBuilder::on_log) has had the lines that a server has sent so far.
+    pub async fn flush_logs(&self, server: &str) {
+        if let Some(connection) = self.member(server).ok().and_then(|member| member.current()) {
+            connection.flush_logs().await;
+        }
+    }
+
     /// Closes every connection, and waits until the children have ended.
     pub async fn close(&self) {
         self.0.stop.raise();

@@ -9,7 +9,7 @@ use tandem_mcp_transport::{Error, ErrorKind};
 
 use super::catalogue::{Listed, Offer, Shelf};
 use super::lock::Kind;
-use super::member::{Connection, Member, Phase};
+use super::member::{Connection, Member};
 use super::{Difference, Host, names, usage};
 use crate::ListChange;
 
@@ -149,7 +149,7 @@ fn missing(members: &[Arc<Member>], kind: Kind, name: &str) -> Error {
 impl Member {
     /// Fetches one list, or all, if the server is up.
     pub(super) async fn refresh(&self, list: Option<ListChange>) {
-        let Phase::Up(Connection { client, .. }) = self.state.borrow().phase.clone() else {
+        let Some(Connection { client, .. }) = self.current() else {
             return;
         };
         match list {
