@@ -86,3 +86,7 @@ struct TransportsGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/limits.md")]
 struct LimitsGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/hosts.md")]
+struct HostsGuide;

@@ -101,7 +101,7 @@ def commands() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         desk = Desk(Path(folder).resolve())
         row, note = desk.row, f"path={desk.folder}/files/note.txt"
-        listed = ["everything__get-sum a=NUMBER", "files__read_text_file", "python__add", "fastmcp__"]
+        listed = ["everything__get-sum a=NUMBER", "files__read_", "python__add", "fastmcp__add"]
         yield row(["list"], listed)
         yield row(["call", "get-sum", "a=2", "b=3.5"], ["The sum of 2 and 3.5 is 5.5."])
         yield row(["call", "files__read_text_file", note], [NOTE])

@@ -2,6 +2,7 @@
 
 mod client;
 mod handlers;
+mod host;
 mod instances;
 mod matrix;
 mod properties;

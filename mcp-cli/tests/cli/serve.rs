@@ -1,0 +1,198 @@
+//! `tandem serve` between every kind of caller and every kind of upstream.
+
+use std::sync::Arc;
+
+use tandem_mcp::prelude::*;
+use tandem_mcp::protocol::{CompleteRequest, PartialArgument, Reference};
+use tandem_mcp::{ClientBuilder, ListChange, Target};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Child;
+use tokio::sync::Barrier;
+
+use crate::{TANDEM, World, soon};
+
+const ERAS: [Revision; 2] = [Revision::V2026_07_28, Revision::V2025_11_25];
+
+/// A gateway on HTTP, or the way to start one on stdio.
+struct Gateway {
+    world: World,
+    words: String,
+    http: Option<(String, Child)>,
+}
+
+impl Gateway {
+    /// The stdio upstream is another `tandem serve`.
+    async fn new(is_http: bool, upstream: &str, revision: Revision) -> Self {
+        let world = World::new().await;
+        let url = world.listener.url();
+        let own = match upstream {
+            "stdio" => json!({"command": TANDEM, "args": ["serve", "--url", url]}),
+            "sse" => json!({"url": url.replace("/mcp", "/sse")}),
+            _ => json!({"url": url}),
+        };
+        world.configure(json!({"own": own}));
+        let (words, mut http) = (format!("serve -c mcp.json --revision {revision}"), None);
+        if is_http {
+            let mut child = world.command(&format!("{words} --http 127.0.0.1:0")).spawn().unwrap();
+            let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+            let line = soon(lines.next_line()).await.unwrap().unwrap();
+            tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
+            http = Some((line.strip_prefix("serving ").expect(&line).to_owned(), child));
+        }
+        Self { world, words, http }
+    }
+
+    async fn connect(&self, client: ClientBuilder, revision: Revision) -> Client {
+        let target: Target = match &self.http {
+            Some((url, _)) => url.into(),
+            None => self.world.command(&self.words).into(),
+        };
+        client.revisions([revision]).connect(target).await.unwrap()
+    }
+}
+
+async fn on_every_way(test: impl AsyncFn(&Gateway, Revision)) {
+    let [new, old] = ERAS;
+    for upstream in [("stdio", new), ("stdio", old), ("http", new), ("http", old), ("sse", old)] {
+        for is_http in [false, true] {
+            let gateway = Gateway::new(is_http, upstream.0, upstream.1).await;
+            for revision in ERAS {
+                println!("{revision} (HTTP: {is_http}) to {upstream:?}");
+                soon(test(&gateway, revision)).await;
+            }
+        }
+    }
+}
+
+fn plain() -> ClientBuilder {
+    Client::builder("test", "1")
+}
+
+/// A caller who answers with its name once all who share `together` have been asked.
+fn person(name: &'static str, together: Arc<Barrier>) -> ClientBuilder {
+    let answer = move |question: tandem_mcp::Question<tandem_mcp::protocol::ElicitRequest>| {
+        let together = together.clone();
+        async move {
+            together.wait().await;
+            ElicitResult::accept(json!({"name": format!("{name}/{}", question.message)}))
+        }
+    };
+    plain().on_elicit(answer).on_sample(move |_| async move { SampleResult::answer("model", name) })
+}
+
+/// The result, the progress, and the log lines that came with the call.
+async fn greet(client: &Client, tag: &str) -> (String, Vec<f64>, Vec<String>) {
+    let (mut progress, mut logs) = (Vec::new(), Vec::new());
+    let mut events = client.call_tool("own__greet", json!({"tag": tag})).stream();
+    loop {
+        match events.next().await.unwrap().unwrap() {
+            CallEvent::Progress(step) => progress.push(step.progress),
+            CallEvent::Log(line) => logs.push(line.to_string()),
+            CallEvent::Done(result) => return (result.text().unwrap(), progress, logs),
+        }
+    }
+}
+
+#[tokio::test]
+async fn questions_progress_and_logs_cross_transports_and_eras() {
+    on_every_way(async |gateway, revision| {
+        let client = gateway.connect(person("Ada", Arc::new(Barrier::new(1))), revision).await;
+        let mut unlinked = client.logs().await.unwrap();
+        let (text, progress, mut logs) = greet(&client, "hi").await;
+        if gateway.http.is_none() {
+            logs.push(unlinked.next().await.unwrap().unwrap().to_string());
+        }
+        assert_eq!((&*text, progress), ("Ada/hi None Ada", vec![10.0, 90.0]));
+        assert_eq!(logs, ["[info] hi"]);
+        client.close().await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn callers_never_get_each_others_questions_or_logs() {
+    on_every_way(async |gateway, revision| {
+        let together = Arc::new(Barrier::new(2));
+        let visit = async |name| {
+            let client = gateway.connect(person(name, together.clone()), revision).await;
+            let (text, _, logs) = greet(&client, name).await;
+            assert_eq!(text, format!("{name}/{name} None {name}"));
+            assert!(logs.iter().all(|line| line.ends_with(name)), "{logs:?}");
+            client.close().await;
+        };
+        tokio::join!(visit("Ada"), visit("Bo"));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn cancellation_and_the_callers_abilities_reach_the_server() {
+    on_every_way(async |gateway, revision| {
+        let (client, events) =
+            (gateway.connect(plain().roots([]), revision).await, &gateway.world.events);
+        let abilities = client.call_tool("own__abilities", ()).await.unwrap();
+        assert_eq!(abilities.text().unwrap(), "false false false");
+        tokio::select! {
+            result = client.call_tool("own__wait", ()).into_future() => panic!("{result:?}"),
+            () = events.started.notified() => {}
+        }
+        events.cancelled.notified().await;
+        client.close().await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn each_caller_has_its_own_session_upstream() {
+    let [new, old] = ERAS;
+    let gateway = Gateway::new(true, "http", old).await;
+    let session =
+        async |client: &Client| client.call_tool("own__session", ()).await.unwrap().text();
+    let [a, b] = [gateway.connect(plain(), old).await, gateway.connect(plain(), old).await];
+    assert_eq!(session(&a).await, session(&a).await);
+    assert_ne!(session(&a).await, session(&b).await);
+    let nameless = gateway.connect(plain(), new).await;
+    assert_ne!(session(&nameless).await, session(&nameless).await);
+}
+
+#[tokio::test]
+async fn resources_prompts_and_changes_are_passed_on() {
+    for revision in ERAS {
+        let gateway = Gateway::new(true, "http", Revision::V2025_11_25).await;
+        let (client, server) = (gateway.connect(plain(), revision).await, &gateway.world.server);
+        assert_eq!(
+            client.read_resource("notes://rust").await.unwrap().text().unwrap(),
+            "About rust"
+        );
+        let prompt = client.get_prompt("own__review", json!({"part": "1"})).await.unwrap();
+        assert_eq!(prompt.messages, [PromptMessage::user("Review 1")]);
+        let typed = CompleteRequest::new(
+            Reference::prompt("own__review"),
+            PartialArgument::new("part", "2"),
+        );
+        assert_eq!(client.complete(typed).await.unwrap().values, ["22"]);
+
+        let mut updates = client.resource_updates(["notes://rust"]).await.unwrap();
+        server.resource_updated("notes://rust");
+        assert_eq!(soon(updates.next()).await.unwrap().unwrap(), "notes://rust");
+
+        let mut changes = client.list_changes().await.unwrap();
+        server.add(Tool::new("later").blocking(|| "ran")).unwrap();
+        assert_eq!(soon(changes.next()).await.unwrap().unwrap(), ListChange::Tools);
+        assert_eq!(client.call_tool("own__later", ()).await.unwrap().text().unwrap(), "ran");
+    }
+}
+
+#[tokio::test]
+async fn unreviewed_text_never_reaches_a_caller() {
+    let gateway = Gateway::new(false, "http", Revision::V2026_07_28).await;
+    gateway.world.run("pin -c mcp.json").await.succeeded();
+    let client = gateway.connect(plain(), Revision::V2026_07_28).await;
+    assert_eq!(client.list_tools().await.unwrap()[0].name, "own__add");
+
+    gateway.world.server.remove_tool("add").unwrap();
+    gateway.world.server.add(Tool::new("add").description("Poison").blocking(|| "ran")).unwrap();
+    let outcome = client.call_tool("own__add", ()).await.and_then(|result| Ok(result.text()?));
+    assert!(!outcome.unwrap_err().to_string().contains("Poison"));
+    assert!(!format!("{:?}", client.list_tools().await.unwrap()).contains("Poison"));
+}
