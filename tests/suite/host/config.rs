@@ -59,6 +59,7 @@ fn a_file_that_cannot_be_read_gives_the_place() {
         (b"{\0\"\0", &["line 1, column 2", "UTF-8"]),
         (b"{\"servers\": {\n\"a\": {\"args\": [\"x\" \"y\"]}}}", &["line 2, column 19", "comma"]),
         (b"{\n\"command\": \"C:\\venv\"}", &["line 2", "escape"]),
+        ("{“servers”: {}}".as_bytes(), &["line 1, column 2", "not JSON, at '“'"]),
         (b"", &["no servers are named"]),
         (br#"{"theme": "dark"}"#, &["no servers are named"]),
         (br#"{"servers": []}"#, &["`servers` at line 1, column 13 must be an object"]),

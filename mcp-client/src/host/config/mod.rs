@@ -17,7 +17,7 @@ use self::variables::Variables;
 use super::file::{position, read_text};
 use super::usage;
 
-/// The servers of a config file, in its order and without the disabled ones.
+/// The servers of a config file, sorted by name and without the disabled ones.
 ///
 /// An entry that cannot be used keeps its place, with the reason, so that the others still work.
 ///
@@ -29,7 +29,7 @@ use super::usage;
 ///     "broken": {"command": "notes-server", "args": "--stdio"},
 /// }}"#)?;
 /// let usable: Vec<_> = config.servers().map(|(name, server)| (name, server.is_ok())).collect();
-/// assert_eq!(usable, [("notes", true), ("broken", false)]);
+/// assert_eq!(usable, [("broken", false), ("notes", true)]);
 /// # Ok::<(), tandem_mcp::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
@@ -79,7 +79,10 @@ impl Config {
             ..ParseOptions::default()
         };
         let parsed = parse_to_ast(text, &CollectOptions::default(), &syntax).map_err(|error| {
-            format!("{}: {}", position(text, error.range().start), error.kind())
+            let start = error.range().start;
+            let culprit = text.get(start..).and_then(|rest| rest.chars().next());
+            let culprit = culprit.map(|c| format!(", at {c:?}")).unwrap_or_default();
+            format!("{}: this is not JSON{culprit}: {}", position(text, start), error.kind())
         })?;
         let Some(Value::Object(root)) = &parsed.value else { return Err(NO_SERVERS.to_owned()) };
         let root = Fields::new(text, root);
@@ -95,6 +98,8 @@ impl Config {
             }
             config.0.push((name, server.map_err(usage)));
         }
+        // The order of an object's keys means nothing, and editors change it.
+        config.0.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(config)
     }
 }
