@@ -37,11 +37,18 @@ pub(crate) struct Decoder {
     tree: OnceLock<Value>,
     checks: Checks,
     validator: Option<Validator>,
+    /// Whether the schema names every field that the type has.
+    is_derived: bool,
 }
 
 impl Decoder {
+    pub(crate) fn derived(schema: RawJson, checks: Checks) -> Result<Self, String> {
+        Ok(Self { is_derived: true, ..Self::new(schema, checks)? })
+    }
+
     pub(crate) fn new(schema: RawJson, checks: Checks) -> Result<Self, String> {
-        let mut decoder = Self { schema, tree: OnceLock::new(), checks, validator: None };
+        let mut decoder =
+            Self { schema, tree: OnceLock::new(), checks, validator: None, is_derived: false };
         if checks == Checks::Full {
             let schema = decoder.tree().as_object().ok_or("a schema must be a JSON object")?;
             decoder.validator = Some(Validator::new(schema)?);
@@ -109,6 +116,9 @@ impl Decoder {
         if let Some(Err(refusal)) = self.validator.as_ref().map(|it| it.check(&value)) {
             return Err(explanation.unwrap_or(refusal));
         }
+        if self.is_derived && self.checks != Checks::None && findings.may_have_alias {
+            self.refuse_aliases(&value, text.len(), read)?;
+        }
         if untouched && self.checks != Checks::None && read(text, &Watch::default()).is_ok() {
             return Ok(None);
         }
@@ -122,5 +132,17 @@ impl Decoder {
             Err(error) => Err(explanation
                 .unwrap_or_else(|| wording::refusal_by_type(&value, watch.into_trail(), &error))),
         }
+    }
+
+    /// A schema does not know serde's aliases, so a value under one would escape its constraints.
+    fn refuse_aliases(&self, value: &Value, size: usize, read: Read) -> Result<(), String> {
+        let (spoiled, watch) =
+            (review::spoil_aliases(value.clone(), self.tree(), size)?, Watch::default());
+        if read(&spoiled.to_string(), &watch).is_err()
+            && read(&value.to_string(), &Watch::default()).is_ok()
+        {
+            return Err(wording::alias(value, watch.into_trail()));
+        }
+        Ok(())
     }
 }

@@ -22,6 +22,8 @@ pub(super) struct Findings {
     pub(super) edits: Vec<Edit>,
     /// Whether decoding would pass over a key that was meant for a field.
     pub(super) drops_a_key: bool,
+    /// Whether an object has an unknown key and lacks a field, which that key may be an alias of.
+    pub(super) may_have_alias: bool,
     problems: Vec<String>,
 }
 
@@ -46,8 +48,30 @@ impl Findings {
 
 /// Reviews `value`, whose text was `size` bytes long.
 pub(super) fn review(value: &Value, schema: &Value, size: usize) -> Result<Findings, String> {
+    run(value, schema, size, None)
+}
+
+/// `value`, with something that no field accepts under each key that may be an alias. A type that
+/// still reads it has passed over all of those keys.
+pub(super) fn spoil_aliases(
+    mut value: Value,
+    schema: &Value,
+    size: usize,
+) -> Result<Value, String> {
+    let spoiler = serde_json::json!([{"": [[], {}]}, false]);
+    let edits = run(&value, schema, size, Some(spoiler))?.edits;
+    edit::apply(&mut value, edits);
+    Ok(value)
+}
+
+fn run(
+    value: &Value,
+    schema: &Value,
+    size: usize,
+    spoiler: Option<Value>,
+) -> Result<Findings, String> {
     let steps = size.saturating_mul(STEPS_PER_BYTE).saturating_add(BASE_STEPS);
-    let mut review = Review { root: schema, depth: 0, steps };
+    let mut review = Review { root: schema, depth: 0, steps, spoiler };
     let mut findings = Findings::default();
     review.visit(value, schema, &Path::Root, &mut findings);
     if review.steps == 0 {
@@ -68,6 +92,7 @@ struct Review<'s> {
     root: &'s Value,
     depth: usize,
     steps: usize,
+    spoiler: Option<Value>,
 }
 
 impl<'s> Review<'s> {
@@ -176,7 +201,14 @@ impl<'s> Review<'s> {
                             out.report(|| wording::unknown(&here, names()));
                             continue;
                         }
-                        (None, None) => continue,
+                        (None, None) => {
+                            if names().any(|name| !fields.contains_key(name)) {
+                                out.may_have_alias = true;
+                                let spoil = |it| Edit::Field(key.clone(), vec![Edit::Replace(it)]);
+                                out.edits.extend(self.spoiler.clone().map(spoil));
+                            }
+                            continue;
+                        }
                     }
                 }
             };
@@ -202,6 +234,7 @@ impl<'s> Review<'s> {
             }
             let mut trial = Findings::default();
             self.inspect(value, alternative, path, &mut trial);
+            out.may_have_alias |= trial.may_have_alias;
             if distance(&trial) == (0, false) {
                 return;
             }

@@ -12,7 +12,7 @@ use crate::schema::{Derived, Purpose, encode};
 
 fn decoder<T: JsonSchema>() -> Decoder {
     let derived = Derived::new(Purpose::Input, &SchemaGenerator::subschema_for::<T>);
-    Decoder::new(encode(derived.root, &[]), derived.checks).unwrap()
+    Decoder::derived(encode(derived.root, &[]), derived.checks).unwrap()
 }
 
 fn decode<T: JsonSchema + DeserializeOwned>(json: Value) -> Result<T, String> {
@@ -275,4 +275,24 @@ fn strings_within_strings_cannot_nest_without_end() {
 fn a_refusal_stays_short() {
     let refusal = field::<Vec<u8>>(json!(vec!["x"; 10_000])).unwrap_err();
     assert!(refusal.len() < 1000, "{refusal}");
+}
+
+#[test]
+fn an_alias_is_no_way_around_a_constraint() {
+    #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+    struct Page {
+        #[serde(alias = "n")]
+        #[schemars(range(max = 10))]
+        size: Option<u32>,
+    }
+    #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+    #[serde(tag = "kind")]
+    enum Tagged {
+        Page(Page),
+    }
+    let refusal = field::<Page>(json!({"n": 999})).unwrap_err();
+    assert!(refusal.starts_with("`x.n` uses a name that the schema does not have"), "{refusal}");
+    field::<Tagged>(json!({"kind": "Page", "n": 999})).unwrap_err();
+    assert_eq!(field(json!({"toolCallId": 999})), Ok(Page { size: None }));
+    assert_eq!(field(json!({"kind": "Page", "other": 1})), Ok(Tagged::Page(Page { size: None })));
 }

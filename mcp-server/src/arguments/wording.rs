@@ -90,19 +90,28 @@ pub(super) fn refusal_by_type(
     mut trail: impl Iterator<Item = usize>,
     error: &serde_json::Error,
 ) -> String {
-    fn locate(value: &Value, path: &Path, trail: &mut dyn Iterator<Item = usize>) -> String {
-        let child = trail.next().and_then(|at| match value {
-            Value::Array(items) => Some((items.get(at)?, Path::Item(path, at))),
-            Value::Object(fields) => fields.iter().nth(at).map(|(k, v)| (v, Path::Field(path, k))),
-            _ => None,
-        });
-        child.map_or_else(|| path.to_string(), |(value, path)| locate(value, &path, trail))
-    }
     // The position counts in a text that the sender never saw.
     let position = format!(" at line {} column {}", error.line(), error.column());
     let reason = error.to_string();
     let reason = reason.trim_end_matches(&position);
     format!("{} is invalid: {reason:.MAX_QUOTED$}", locate(value, &Path::Root, &mut trail))
+}
+
+/// Words the use of an alias, at or inside the place that `trail` leads to.
+pub(super) fn alias(value: &Value, mut trail: impl Iterator<Item = usize>) -> String {
+    format!(
+        "{} uses a name that the schema does not have: write the schema's",
+        locate(value, &Path::Root, &mut trail)
+    )
+}
+
+fn locate(value: &Value, path: &Path, trail: &mut dyn Iterator<Item = usize>) -> String {
+    let child = trail.next().and_then(|at| match value {
+        Value::Array(items) => Some((items.get(at)?, Path::Item(path, at))),
+        Value::Object(fields) => fields.iter().nth(at).map(|(k, v)| (v, Path::Field(path, k))),
+        _ => None,
+    });
+    child.map_or_else(|| path.to_string(), |(value, path)| locate(value, &path, trail))
 }
 
 /// A noun phrase for the values that `schema` allows.

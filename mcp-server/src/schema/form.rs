@@ -69,7 +69,7 @@ impl Form {
         for (name, field) in shown["properties"].as_object_mut().into_iter().flatten() {
             *field = flatten(name, field)?.into();
         }
-        let decoder = Arc::new(Decoder::new(encode(root, order), checks)?);
+        let decoder = Arc::new(Decoder::derived(encode(root, order), checks)?);
         Ok(Self { shown: encode(shown, order), decoder })
     }
 }

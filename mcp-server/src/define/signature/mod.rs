@@ -68,8 +68,8 @@ impl Signature {
             None => Layout::Named(named.iter().map(Field::new).collect::<Result<_, _>>()?),
         };
 
-        let (schema, checks) = match declared.written {
-            Some(written) => written,
+        let decoder = match declared.written {
+            Some((schema, checks)) => Decoder::new(schema, checks)?,
             None => {
                 let mut derived = match whole {
                     Some((_, describe, _)) => Derived::new(Purpose::Input, describe)
@@ -81,10 +81,10 @@ impl Signature {
                     derived.root.insert("additionalProperties".into(), false.into());
                     derived.checks = derived.checks.max(Checks::Limits);
                 }
-                (encode(derived.root, &layout.names()), derived.checks)
+                Decoder::derived(encode(derived.root, &layout.names()), derived.checks)?
             }
         };
-        Ok(Self { layout, decoder: Decoder::new(schema, checks)? })
+        Ok(Self { layout, decoder })
     }
 
     pub(super) fn schema(&self) -> &RawJson {
