@@ -63,6 +63,12 @@ impl Error {
         self.0.kind
     }
 
+    /// Its first line, to tell a model. The rest is for people: it may hold a child's stderr, or a
+    /// definition that nobody has reviewed.
+    pub fn summary(&self) -> String {
+        self.to_string().lines().next().unwrap_or_default().to_owned()
+    }
+
     /// The error that the peer answered with.
     pub fn rpc(&self) -> Option<&RpcError> {
         self.0.source.as_ref()?.downcast_ref()
@@ -105,11 +111,18 @@ impl From<std::io::Error> for Error {
 }
 
 impl fmt::Display for Error {
-    /// The message with all of its causes, since most programs print nothing else.
+    /// The message with all of its causes, since most programs print nothing else. A peer may have
+    /// written them, so control characters are escaped.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)?;
-        std::iter::successors(self.source(), |&cause| cause.source())
-            .try_for_each(|cause| write!(f, ": {cause}"))
+        // A cause of this type tells its own causes.
+        let causes = std::iter::successors(self.source(), |&cause| {
+            cause.source().filter(|_| !cause.is::<Self>())
+        });
+        let text = causes.fold(self.0.message.clone(), |text, cause| format!("{text}: {cause}"));
+        text.chars().try_for_each(|c| match c.is_control() && !matches!(c, '\n' | '\t') {
+            true => write!(f, "{}", c.escape_default()),
+            false => write!(f, "{c}"),
+        })
     }
 }
 
@@ -123,5 +136,18 @@ impl fmt::Debug for Error {
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn causes_are_told_once_and_as_plain_text() {
+        let peer = Error::from(RpcError::new(1, "a\x1b[2J\nb"));
+        let error = Error::caused_by(ErrorKind::Closed, "lost", peer);
+        assert_eq!(error.summary(), r"lost: the peer answered with an error: a\u{1b}[2J");
+        assert_eq!(error.to_string(), error.summary() + "\nb (code 1)");
     }
 }
