@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use tandem_mcp_transport::client::Activity;
 use tandem_mcp_transport::{Error, ErrorKind};
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep_until};
 
 use crate::hub::Hub;
@@ -46,7 +47,8 @@ impl<'a> Timer<'a> {
             tokio::select! {
                 biased;
                 outcome = &mut work => return outcome,
-                () = &mut alarm => {}
+                // A server that never pauses uses up the task's budget at every turn.
+                () = unconstrained(&mut alarm) => {}
             }
             let now = Instant::now();
             let active = self.activities.iter().filter_map(|activity| activity.last());
@@ -62,5 +64,29 @@ impl<'a> Timer<'a> {
             let problem = format!("{what} got no answer within the {setting} of {limit:?}");
             return Err(Error::new(ErrorKind::Timeout, problem));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn work_that_is_always_ready_still_times_out() {
+        let (activity, timeout) = (Activity::default(), Duration::from_millis(1));
+        let timer = Timer {
+            setting: "timeout",
+            timeout,
+            max_duration: timeout,
+            activities: [&activity; 2],
+        };
+        let start = Instant::now();
+        let flood = async {
+            while start.elapsed() < Duration::from_secs(20) {
+                tokio::task::coop::consume_budget().await;
+            }
+            Ok(())
+        };
+        assert!(timer.run("a flood", pin!(flood)).await.unwrap_err().is_timeout());
     }
 }
