@@ -15,6 +15,13 @@ pub fn receive(
     frame: Result<Frame, BadFrame>,
     out: &Arc<Queue>,
 ) {
+    // A client never stops reading, so only this bounds its answers to a server that has.
+    if out.holds(service.limits().request_queue_size)
+        && service.role() == Role::Client
+        && !matches!(frame, Ok(Frame::Response(_) | Frame::Notification(_)))
+    {
+        return tracing::debug!("a server that does not read gets no more answers");
+    }
     let intake = Intake { service, sender };
     let refusal = match frame {
         Ok(Frame::Batch(frames)) => {
@@ -52,20 +59,24 @@ impl Intake<'_> {
         out: &Arc<Queue>,
         route: Route,
     ) -> Result<Vec<Outbox>, RpcError> {
-        let allowed = self.sender.assumed_revision().is_some_and(Revision::has_batches);
+        // Behind an `initialize` that is still running, the revision is not known yet.
+        let allowed = self.sender.session().is_some_and(|session| session.is_initializing())
+            || self.sender.assumed_revision().is_some_and(Revision::has_batches);
         if !allowed && self.service.role() == Role::Server {
             return Err(RpcError::invalid_request(
                 "Only revision 2025-03-26 has batches; send each message by itself",
             ));
         }
-        let (batch, mut outboxes) = (Batch::new(out.clone(), route), Vec::new());
+        let limit = self.service.limits().message_size;
+        let (batch, mut outboxes) =
+            (Batch::new(out.clone(), route, frames.len(), limit), Vec::new());
         for frame in frames {
             let refusal = self.single(frame, |request| {
                 let responder = batch.responder(request.id.clone());
                 outboxes.push(responder.outbox().clone());
                 responder
             });
-            refusal.into_iter().for_each(|refusal| batch.add(refusal));
+            refusal.into_iter().for_each(|refusal| batch.add(None, refusal));
         }
         Ok(outboxes)
     }

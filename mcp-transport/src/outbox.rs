@@ -177,7 +177,7 @@ impl Responder {
         answered.store(true, Ordering::Release);
         let send = || match &self.batch {
             _ if cancelled.is_raised() => {}
-            Some(batch) => batch.add(reply),
+            Some(batch) => batch.add(Some(&self.id), reply),
             None if route.owned => queue.close_with(reply, kind),
             None => _ = queue.push(reply),
         };
@@ -200,13 +200,19 @@ impl Drop for Responder {
 #[derive(Debug)]
 pub(crate) struct Batch {
     replies: Mutex<Vec<Message>>,
+    /// The bytes that are left for replies longer than [`SHORT_REPLY`].
+    room: Mutex<usize>,
     queue: Arc<Queue>,
     route: Route,
 }
 
+/// What is set aside for each message of a batch, so that an error always fits.
+const SHORT_REPLY: usize = 256;
+
 impl Batch {
-    pub(crate) fn new(queue: Arc<Queue>, route: Route) -> Arc<Self> {
-        Arc::new(Self { replies: Mutex::default(), queue, route })
+    pub(crate) fn new(queue: Arc<Queue>, route: Route, count: usize, limit: usize) -> Arc<Self> {
+        let room = Mutex::new(limit.saturating_sub(count * (SHORT_REPLY + 2)));
+        Arc::new(Self { replies: Mutex::default(), room, queue, route })
     }
 
     pub(crate) fn responder(self: &Arc<Self>, id: RequestId) -> Responder {
@@ -216,7 +222,14 @@ impl Batch {
         responder
     }
 
-    pub(crate) fn add(&self, reply: Message) {
+    pub(crate) fn add(&self, id: Option<&RequestId>, mut reply: Message) {
+        const TOO_LARGE: &str = "The request ran, but its result takes the batch's reply past the \
+                                 message_size. Send large requests by themselves";
+        let mut room = self.room.lock();
+        match room.checked_sub(reply.len().saturating_sub(SHORT_REPLY)) {
+            Some(left) => *room = left,
+            None => reply = Message::error(id, &RpcError::internal(TOO_LARGE)),
+        }
         self.replies.lock().push(reply);
     }
 }

@@ -82,7 +82,12 @@ impl Queue {
 
     /// Whether the peer has yet to read so much that senders should wait.
     pub fn is_full(&self) -> bool {
-        self.bytes.load(Ordering::Relaxed) >= HIGH_WATER
+        self.holds(HIGH_WATER)
+    }
+
+    /// Whether it is full, and has at least this much unwritten.
+    pub(crate) fn holds(&self, bytes: usize) -> bool {
+        self.bytes.load(Ordering::Relaxed) >= bytes.max(HIGH_WATER)
     }
 
     #[cfg(feature = "http-server")]

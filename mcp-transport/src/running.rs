@@ -112,6 +112,10 @@ impl Session {
         }
     }
 
+    pub(crate) fn is_initializing(&self) -> bool {
+        self.running.lock().as_ref().is_some_and(|running| running.initializing.is_some())
+    }
+
     fn start_waiting(self: &Arc<Self>) {
         let next = || {
             let mut table = self.running.lock();

@@ -110,3 +110,19 @@ async fn batches_and_what_a_session_keeps_are_bounded() {
     assert_eq!(lines.ask(pings(1024)).await.as_array().unwrap().len(), 1024);
     lines.ask(pings(1025)).await.like(error(-32600, "1024"));
 }
+
+#[tokio::test]
+async fn a_batch_may_follow_initialize_at_once_and_its_reply_keeps_to_the_message_size() {
+    let large = tandem_mcp::Tool::new("large").handler(|| async { "x".repeat(4000) });
+    let server = tandem_mcp::Server::builder("test", "1").with(large);
+    let server = server.limits(tandem_mcp::Limits::default().message_size(10_000));
+    let mut lines = Lines::to(&server.build().unwrap());
+    let calls: Value = (0..4).map(|id| call(id, "large", json!({}))).collect();
+    let opened = lines.ask(format!("{}\n{calls}", initialize("2025-03-26"))).await;
+    opened.like(json!({"id": "first"}));
+
+    let replies = lines.next().await;
+    assert!(replies.to_string().len() <= 10_000);
+    let (fits, too_large) = (text("~xxx"), error(-32603, "message_size"));
+    replies.like(json!([fits, fits, too_large, too_large]));
+}
