@@ -15,6 +15,7 @@ use crate::live::Live;
 use crate::request::Request;
 use crate::rounds::result_type;
 use crate::timer::Timer;
+use crate::visits::required_visits;
 use crate::watch::{Sink, Watch};
 
 /// The cures that have been tried on one request. Each is tried once.
@@ -23,6 +24,7 @@ struct Tried {
     renewing: bool,
     listing: bool,
     repeating: bool,
+    visiting: bool,
 }
 
 impl Client {
@@ -32,8 +34,7 @@ impl Client {
         let span = self.span(&request);
         let watch = Watch::new(hub.clone(), request, sink, span);
         let span = &watch.span;
-        let timeout = watch.request.options.timeout.unwrap_or(hub.settings.timeout);
-        let timer = Timer::of(hub, "timeout", timeout).with(&watch.activity);
+        let timer = Timer::of(hub, "timeout", watch.timeout()).with(&watch.activity);
         let mut caller = Caller(Some(&watch));
         let work = pin!(self.settle(&watch).instrument(span.clone()));
         let outcome = timer.run(watch.request.method.as_str(), work).await;
@@ -93,7 +94,7 @@ impl Client {
             let live = self.live();
             let mirrored = watch.hub.catalogue.mirrored(&watch.request);
             match live.send(watch, round, &mirrored).await {
-                Err(error) => self.cure(error, &live, &watch.request.method, &mut tried).await?,
+                Err(error) => self.cure(error, &live, watch, &mut tried).await?,
                 result => return result,
             }
         }
@@ -104,7 +105,7 @@ impl Client {
         &'a self,
         error: Error,
         live: &'a Arc<Live>,
-        method: &'a Method,
+        watch: &'a Watch,
         tried: &'a mut Tried,
     ) -> BoxFuture<'a, Result<(), Error>> {
         let first_time = |tried: &mut bool| !std::mem::replace(tried, true);
@@ -112,13 +113,18 @@ impl Client {
             if error.is_session_expired() && first_time(&mut tried.renewing) {
                 return self.renew(live).await.map(drop);
             }
+            if let Some(visits) = required_visits(&error, watch)
+                && first_time(&mut tried.visiting)
+            {
+                return self.make_visits(watch, &visits).await?.then_some(()).ok_or(error);
+            }
             let Some(rpc) = error.rpc().filter(|_| !live.revision.has_handshake()) else {
                 return Err(error);
             };
             let is_listed = |dates: Vec<&str>| dates.contains(&live.revision.as_str());
             match rpc.code {
                 RpcError::HEADER_MISMATCH
-                    if *method == Method::CallTool
+                    if watch.request.method == Method::CallTool
                         && live.mirrors()
                         && first_time(&mut tried.listing) =>
                 {

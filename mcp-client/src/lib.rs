@@ -22,6 +22,7 @@ mod recovery;
 mod request;
 mod rounds;
 mod timer;
+mod visits;
 mod watch;
 
 pub use builder::ClientBuilder;

@@ -1,6 +1,7 @@
 //! What a server sends apart from replies, and where it goes.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tandem_mcp_core::protocol::{ClientCapabilities, LogMessage, Progress, meta_key};
@@ -53,6 +54,10 @@ impl Watch {
 
     pub(crate) fn capabilities(&self) -> &ClientCapabilities {
         self.request.options.capabilities.as_deref().unwrap_or(&self.hub.settings.capabilities)
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.request.options.timeout.unwrap_or(self.hub.settings.timeout)
     }
 
     pub(crate) fn report(&self, progress: Progress) {
@@ -147,10 +152,11 @@ fn named_request(Notification { method, params, .. }: &Notification) -> Option<R
 /// Answers a request that a server with a handshake has sent.
 async fn answer(hub: Arc<Hub>, call: Option<Arc<Watch>>, incoming: Incoming) {
     let Incoming { request, sender, responder } = incoming;
-    responder.outbox().room().await;
+    // No limit counts pings, so they must not pile up waiting.
     if request.method == Method::Ping {
         return responder.succeed(Message::result(&request.id, |_| {}));
     }
+    responder.outbox().room().await;
     let _asking = call.as_ref().map_or(&*hub.activity, |call| &call.activity).busy();
     let answering = hub.settings.handlers.answer(
         &request.method,

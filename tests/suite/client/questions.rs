@@ -238,3 +238,60 @@ async fn earlier_events_come_before_a_rounds_question() {
     });
     assert!(event.unwrap().is_ok() && questions.is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn answers_to_a_server_that_does_not_read_are_bounded() {
+    const PINGS: usize = 20_000;
+    let limits = tandem_mcp::Limits::default().request_queue_size(256 << 10);
+    let (_client, mut pipe) = Pipe::connect(builder().limits(limits), OLD).await;
+    for id in 0..PINGS {
+        pipe.send(json!({"jsonrpc": "2.0", "id": id, "method": "ping"})).await;
+    }
+    let mut answers = 0;
+    while tokio::time::timeout(Duration::from_secs(1), pipe.line()).await.is_ok() {
+        answers += 1;
+    }
+    assert!((1..PINGS / 2).contains(&answers), "{answers}");
+    pipe.send(own_request(json!({"method": "ping"}))).await;
+    assert_eq!(pipe.next().await["id"], "q");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_refused_until_a_visit_is_sent_again_after_it() {
+    let refusal = |call: &Value, id: &str| {
+        let visit =
+            json!({"mode": "url", "message": id, "url": "https://a.test", "elicitationId": id});
+        error(call, RpcError::URL_ELICITATION_REQUIRED, json!({"elicitations": [visit]}))
+    };
+    let visiting = builder().on_elicit_url(|visit| async move {
+        if visit.message == "welcome" { ElicitResult::accept(()) } else { ElicitResult::decline() }
+    });
+    let (client, mut pipe) = Pipe::connect(visiting, OLD).await;
+    let code = |error: tandem_mcp::Error| error.rpc().map(|rpc| rpc.code);
+
+    let (call, start) = (spawn(client.call_tool("t", ())), tokio::time::Instant::now());
+    let first = pipe.expect("tools/call").await;
+    pipe.send(refusal(&first, "welcome")).await;
+    for id in ["another", "welcome"] {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        pipe.send(notice("elicitation/complete", json!({"elicitationId": id}))).await;
+    }
+    pipe.answer("tools/call", text("in")).await;
+    assert_eq!(call.await.unwrap().unwrap().text().unwrap(), "in");
+    assert_eq!(start.elapsed().as_secs(), 10);
+
+    // With no notice, the one retry comes after the timeout. After a no, there is none.
+    for (id, sent, seconds) in [("welcome", 2, 60), ("unwelcome", 1, 0)] {
+        let (call, start) = (spawn(client.call_tool("t", ())), tokio::time::Instant::now());
+        for _ in 0..sent {
+            let request = pipe.expect("tools/call").await;
+            pipe.send(refusal(&request, id)).await;
+        }
+        assert_eq!(
+            code(call.await.unwrap().unwrap_err()),
+            Some(RpcError::URL_ELICITATION_REQUIRED)
+        );
+        assert_eq!(start.elapsed().as_secs(), seconds);
+    }
+    pipe.assert_quiet(client).await;
+}
