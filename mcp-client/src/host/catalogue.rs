@@ -164,6 +164,13 @@ impl Shelves {
         all.instructions.extend(instructions);
     }
 
+    pub(super) fn has_failure(&self) -> bool {
+        let Self { tools, prompts, resources, templates, .. } = self;
+        [&tools.failure, &prompts.failure, &resources.failure, &templates.failure]
+            .into_iter()
+            .any(Option::is_some)
+    }
+
     pub(super) fn definitions(&self) -> Definitions {
         let Self { tools, prompts, resources, templates, instructions } = self;
         let lists = [tools.pinned(), prompts.pinned(), resources.pinned(), templates.pinned()];

@@ -1,8 +1,10 @@
 //! One server of a host: its connection, kept alive, and its lists, kept current.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tandem_mcp_core::RpcError;
 use tandem_mcp_core::protocol::LogMessage;
 use tandem_mcp_transport::client::Backoff;
@@ -10,10 +12,10 @@ use tandem_mcp_transport::{Error, ErrorKind, Signal};
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
-use super::ServerConfig;
 use super::builder::Settings;
 use super::catalogue::{Catalogue, Failure, Listed, Shelf, Shelves};
 use super::inject::Injected;
+use super::{ServerConfig, usage};
 use crate::{Client, List, ListChange, Subscription};
 
 /// A server that has run for this long gets the shortest pause after its next crash. It is also the
@@ -63,7 +65,8 @@ impl Member {
         let keep_up = async {
             loop {
                 let since = Instant::now();
-                let Err(cause) = self.attend(&mut client).await;
+                let attending = AssertUnwindSafe(self.attend(&mut client)).catch_unwind();
+                let Err(cause) = attending.await.unwrap_or_else(|_| Err(usage("a hook panicked")));
                 tracing::warn!(server = self.name, %cause, "a server cannot be used");
                 let is_final = matches!(cause.kind(), ErrorKind::Usage | ErrorKind::Unauthorized);
                 if matches!(self.state.borrow().phase, Phase::Up(_)) && !is_final {
@@ -184,11 +187,15 @@ impl Member {
         self.changes.send_replace(());
 
         let follow = async {
-            tokio::join!(self.hand_over(logs, flush_requests), self.follow_lists(client, changes))
+            tokio::join!(
+                self.hand_over(logs, flush_requests),
+                self.follow_lists(client, changes),
+                self.mend_lists(client)
+            )
         };
         tokio::select! {
             biased;
-            _ = follow => unreachable!("neither ends"),
+            _ = follow => unreachable!("none of them ends"),
             cause = client.closed() => Err(cause),
         }
     }
@@ -203,6 +210,20 @@ impl Member {
             }
             sleep(STEADY).await;
             changes = client.list_changes().await.ok();
+            self.relist_all(client).await;
+        }
+    }
+
+    /// An outage over HTTP ends no connection, and nothing announces that it is over.
+    async fn mend_lists(&self, client: &Client) {
+        let (mut states, mut backoff) = (self.state.subscribe(), Backoff::default());
+        loop {
+            if !states.borrow_and_update().shelves.has_failure() {
+                backoff = Backoff::default();
+                _ = states.changed().await;
+                continue;
+            }
+            sleep(backoff.pause()).await;
             self.relist_all(client).await;
         }
     }

@@ -126,6 +126,7 @@ impl Host {
     /// Closes every connection, and waits until the children have ended.
     pub async fn close(&self) {
         self.0.stop.raise();
+        self.0.changes.send_replace(());
         let mut supervisors = self.0.supervisors.lock().await;
         join_all(supervisors.drain(..)).await;
     }

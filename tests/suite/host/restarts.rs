@@ -87,3 +87,33 @@ async fn servers_start_side_by_side_and_a_slow_one_joins_later() {
     assert_says(&host.catalogue().failures[0], &[r#""c""#, "still starting"]);
     assert_eq!(said(&host, "c__ping").await, "pong");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_failed_comes_back_by_itself() {
+    use tandem_mcp::middleware::{Middleware, Next};
+    use tandem_mcp::{Call, Method, Outcome, RpcError};
+
+    struct BusyUntil(Instant);
+    #[tandem_mcp::async_trait]
+    impl Middleware for BusyUntil {
+        async fn handle(&self, call: Call, next: Next<'_>) -> Outcome {
+            if *call.method() == Method::ListTools && Instant::now() < self.0 {
+                return Err(RpcError::overloaded("Busy"));
+            }
+            next.run(call).await
+        }
+    }
+    let busy = BusyUntil(Instant::now() + Duration::from_secs(5));
+    let server = Server::builder("test", "1").middleware(busy).with(saying("ping", "pong"));
+    let host = super::host_of([("a", &server.build().unwrap())]).connect().await.unwrap();
+    assert_says(&host.catalogue().failures[0], &["Busy"]);
+    sleep(Duration::from_secs(10)).await;
+    assert_eq!(names(&host), ["a__ping"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_that_panics_fails_its_server_and_hangs_nothing() {
+    let host = super::host_of([("a", &serving(saying("ping", "pong")))]);
+    let connecting = host.client(|_| panic!("on purpose")).connect();
+    assert_says(crate::support::soon(connecting).await.unwrap_err(), &["a hook panicked"]);
+}
