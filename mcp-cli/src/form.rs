@@ -104,9 +104,13 @@ fn label(name: &str, field: &Value) -> String {
 }
 
 fn value(field: Schema<'_>, line: &str) -> Result<Value, String> {
-    if let Some(items) = field.items() {
-        return line.split(',').map(|item| value(items, item.trim())).collect();
+    match field.items() {
+        Some(items) => line.split(',').map(|item| single_value(items, item.trim())).collect(),
+        None => single_value(field, line),
     }
+}
+
+fn single_value(field: Schema<'_>, line: &str) -> Result<Value, String> {
     if field.types() == ["boolean"] {
         return yes_or_no(line).map(Value::from);
     }
@@ -121,5 +125,16 @@ fn yes_or_no(line: &str) -> Result<bool, String> {
         "y" | "yes" | "true" => Ok(true),
         "n" | "no" | "false" => Ok(false),
         _ => Err("answer y or n".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_itself_is_not_followed_for_ever() {
+        let field = serde_json::json!({"type": "array", "items": {"$ref": "#"}});
+        assert_eq!(value(Schema::new(&field), "a"), Err("expected array".into()));
     }
 }
