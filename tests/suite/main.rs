@@ -1,5 +1,6 @@
 //! Tests of the public API, as one binary.
 
+mod agent;
 mod client;
 mod handlers;
 mod host;
