@@ -13,6 +13,8 @@ pub(crate) struct Scanner<'a> {
     parser: Jiter<'a>,
     text: &'a str,
     depth_left: usize,
+    /// Off after the first item that had to be scanned twice.
+    skips_items_whole: bool,
 }
 
 /// Boxed, so that the results which the scan passes up stay in registers.
@@ -55,7 +57,8 @@ impl<'a> Scanner<'a> {
         scan: impl FnOnce(&mut Self) -> Scanned<T>,
     ) -> Scanned<T> {
         let parser = Jiter::new(text.as_bytes());
-        let mut scanner = Self { parser, text, depth_left: max_depth.min(DEEPEST) };
+        let mut scanner =
+            Self { parser, text, depth_left: max_depth.min(DEEPEST), skips_items_whole: true };
         let found = scan(&mut scanner)?;
         scanner.parser.finish()?;
         Ok(found)
@@ -149,7 +152,29 @@ impl<'a> Scanner<'a> {
     }
 
     fn skip_array(&mut self) -> Scanned<()> {
-        self.array(Self::skip_known)
+        self.array(|scanner, item| {
+            if matches!(item, Peek::Object | Peek::Array) && scanner.skips_items_whole {
+                if scanner.skip_whole(item) {
+                    return Ok(());
+                }
+                scanner.skips_items_whole = false;
+            }
+            scanner.skip_known(item)
+        })
+    }
+
+    /// The library's own skip is twice as fast, but checks neither keys nor this depth. It stands
+    /// only for a value too short to nest too deeply, in which no key can be a marker.
+    fn skip_whole(&mut self, next: Peek) -> bool {
+        let before = self.parser.clone();
+        let stands = self.parser.known_skip(next).is_ok() && {
+            let value = self.parser.slice_to_current(before.current_index());
+            value.len() <= 2 * self.depth_left && memchr::memchr2(b'$', b'\\', value).is_none()
+        };
+        if !stands {
+            self.parser = before;
+        }
+        stands
     }
 
     fn skip_object(&mut self) -> Scanned<()> {
