@@ -113,6 +113,12 @@ impl Server {
         self.parents().for_each(|(parent, _)| parent.resource_updated(uri));
     }
 
+    /// Whether a client of this instance follows the resource, so that it is worth watching.
+    pub fn has_subscribers(&self, uri: &str) -> bool {
+        self.0.subscribers.has_any(&Topic::Resource(uri.into()))
+            || self.parents().any(|(parent, _)| parent.has_subscribers(uri))
+    }
+
     /// Tells the clients of a [`dynamic`](ServerBuilder::dynamic) server that a template's `list`
     /// handler would now answer differently.
     pub fn resources_changed(&self) {

@@ -58,6 +58,10 @@ impl Subscribers {
         }
     }
 
+    pub(crate) fn has_any(&self, topic: &Topic) -> bool {
+        self.by_topic.lock().contains_key(topic)
+    }
+
     pub(crate) fn subscription(self: &Arc<Self>) -> Subscription {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed);
         Subscription { subscribers: self.clone(), id, topics: Mutex::default() }

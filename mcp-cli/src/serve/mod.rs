@@ -5,7 +5,7 @@ mod forward;
 mod mirror;
 mod upstreams;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -14,6 +14,7 @@ use tandem_mcp::middleware::{Middleware, Next};
 use tandem_mcp::protocol::ListenRequest;
 use tandem_mcp::{Call, Host, Http, Method, Outcome, RpcError, Server, async_trait};
 use tokio::sync::Mutex;
+use tokio::task::JoinSet;
 
 use self::forward::for_caller;
 use self::upstreams::{Abilities, Callers, Upstreams};
@@ -60,8 +61,11 @@ pub(crate) async fn run(options: Options, servers: &Servers) -> Result<()> {
 struct Gate {
     upstreams: Arc<Upstreams>,
     /// The resources whose updates are passed on.
-    followed: Mutex<HashSet<String>>,
+    followed: Mutex<HashMap<String, Following>>,
 }
+
+/// The task that passes on a resource's updates. A request holds a clone while it subscribes.
+type Following = Arc<JoinSet<()>>;
 
 #[async_trait]
 impl Middleware for Gate {
@@ -75,17 +79,18 @@ impl Middleware for Gate {
         // On stdio the servers start only now, when it is known what the caller can be asked.
         let host = self.upstreams.open(call.server(), Abilities::of(&call)).await;
         let host = host.map_err(|error| RpcError::internal(for_caller(&error)))?;
+        let mut held = Vec::new();
         match call.method() {
             Method::Subscribe => {
-                self.follow(host, call.server(), &call.params().text("uri").unwrap_or_default())
-                    .await?;
+                let uri = call.params().text("uri").unwrap_or_default();
+                held.push(self.follow(host, call.server(), &uri).await?);
             }
             Method::Listen => {
                 let wanted =
                     call.params().decode::<ListenRequest>().unwrap_or_default().notifications;
                 for uri in wanted.resource_subscriptions.iter().flatten().take(MOST_FOLLOWED) {
                     // One resource without updates does not spoil the stream.
-                    _ = self.follow(host, call.server(), uri).await;
+                    held.extend(self.follow(host, call.server(), uri).await);
                 }
             }
             _ => {}
@@ -95,11 +100,12 @@ impl Middleware for Gate {
 }
 
 impl Gate {
-    async fn follow(&self, host: &Host, server: &Server, uri: &str) -> Result<(), RpcError> {
+    async fn follow(&self, host: &Host, server: &Server, uri: &str) -> Result<Following, RpcError> {
         let mut followed = self.followed.lock().await;
-        if followed.contains(uri) {
-            return Ok(());
+        if let Some(following) = followed.get(uri) {
+            return Ok(following.clone());
         }
+        followed.retain(|uri, task| Arc::strong_count(task) > 1 || server.has_subscribers(uri));
         if followed.len() == MOST_FOLLOWED {
             return Err(RpcError::overloaded(format!(
                 "The gateway follows {MOST_FOLLOWED} resources already"
@@ -107,8 +113,8 @@ impl Gate {
         }
         let updates = host.resource_updates(uri).await;
         let updates = updates.map_err(|error| RpcError::invalid_params(for_caller(&error)))?;
-        followed.insert(uri.to_owned());
-        tokio::spawn(mirror::updates(updates, host.clone(), server.clone(), uri.to_owned()));
-        Ok(())
+        let mut task = JoinSet::new();
+        task.spawn(mirror::updates(updates, host.clone(), server.clone(), uri.to_owned()));
+        Ok(followed.entry(uri.to_owned()).or_insert(Arc::new(task)).clone())
     }
 }

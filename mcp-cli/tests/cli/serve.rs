@@ -196,3 +196,23 @@ async fn unreviewed_text_never_reaches_a_caller() {
     assert!(!outcome.unwrap_err().to_string().contains("Poison"));
     assert!(!format!("{:?}", client.list_tools().await.unwrap()).contains("Poison"));
 }
+
+#[tokio::test]
+async fn a_resource_that_no_caller_follows_gives_up_its_place() {
+    for revision in [Revision::V2025_11_25, Revision::V2026_07_28] {
+        let gateway = Gateway::new(false, "http", Revision::V2026_07_28).await;
+        let (client, server) = (gateway.connect(plain(), revision).await, &gateway.world.server);
+        let mut kept = client.resource_updates(["notes://kept"]).await.unwrap();
+        let dropped = client.resource_updates(["notes://dropped"]).await.unwrap();
+        assert!(server.has_subscribers("notes://dropped"));
+        drop(dropped);
+        soon(async {
+            for other in (0..).take_while(|_| server.has_subscribers("notes://dropped")) {
+                drop(client.resource_updates([format!("notes://{other}")]).await.unwrap());
+            }
+        })
+        .await;
+        server.resource_updated("notes://kept");
+        assert_eq!(soon(kept.next()).await.unwrap().unwrap(), "notes://kept");
+    }
+}
