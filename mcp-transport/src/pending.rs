@@ -35,11 +35,6 @@ struct Waiter {
 }
 
 impl Pending {
-    /// An id that this end has not used.
-    pub fn next_id(&self) -> RequestId {
-        self.next_number().into()
-    }
-
     /// Hands a request's outcome to whoever waits for it. A late or unknown one is ignored.
     pub fn settle(&self, id: &RequestId, outcome: Result<RawObject, Error>) {
         if let Some(waiter) = id.as_i64().and_then(|id| self.remove(id)) {
