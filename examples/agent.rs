@@ -10,12 +10,14 @@ use std::io::stdin;
 
 use tandem_mcp::host::ToolCall;
 use tandem_mcp::prelude::*;
-use tandem_mcp::{Error, RawJson, blocking};
+use tandem_mcp::protocol::ElicitRequest;
+use tandem_mcp::serde_json::Value;
+use tandem_mcp::{Error, Question, RawJson, blocking};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let host = Host::from_file(std::env::args_os().nth(1).ok_or("usage: agent CONFIG")?)?
-        .client(|_server| Client::builder("agent", "1.0.0"))
-        .approve(ask_user)
+        .client(|_server| Client::builder("agent", "1.0.0").on_elicit(confirm))
+        .approve(approve)
         .connect_blocking()?;
     for failure in host.catalogue().failures {
         eprintln!("going on without {failure}");
@@ -48,14 +50,30 @@ fn call(host: &blocking::Host, name: &str, arguments: &str) -> Result<CallToolRe
 }
 
 /// `read_only` is only the server's word: pin the servers that you do not trust, and ask anyway.
-fn ask_user(call: ToolCall) -> bool {
-    call.tool.is_read_only() || {
-        eprintln!("Run {} with {}? [y/n]", call.tool.name, call.arguments.get().escape_debug());
-        read_line().as_deref() == Some("y")
+fn approve(call: ToolCall) -> bool {
+    call.tool.is_read_only() || agrees(&format!("Run {} with {}?", call.tool.name, call.arguments))
+}
+
+/// Takes a server's yes-or-no questions, and dismisses forms that have fields.
+fn confirm(question: Question<ElicitRequest>) -> ElicitResult {
+    let form = question.requested_schema.clone().unwrap_or_default();
+    if form.decode::<Value>().is_ok_and(|form| form["properties"] == json!({})) {
+        if agrees(&question.message) {
+            ElicitResult::accept(json!({}))
+        } else {
+            ElicitResult::decline()
+        }
+    } else {
+        ElicitResult::cancel()
     }
 }
 
-/// It holds no lock on stdin afterwards, since `ask_user` reads on another thread.
+fn agrees(question: &str) -> bool {
+    eprintln!("{} [y/n]", question.replace(char::is_control, " "));
+    read_line().as_deref() == Some("y")
+}
+
+/// It holds no lock on stdin afterwards, since `agrees` reads on another thread.
 fn read_line() -> Option<String> {
     stdin().lines().next()?.ok()
 }
