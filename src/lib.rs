@@ -18,6 +18,12 @@ pub use tandem_mcp_core::rpc::Notification;
 pub use tandem_mcp_core::{
     JsonObject, Method, RawJson, RawObject, Reply, RequestId, Revision, RpcError, protocol,
 };
+#[cfg(feature = "apps")]
+pub use tandem_mcp_extensions::apps;
+#[cfg(all(feature = "skills", any(feature = "client", feature = "server")))]
+pub use tandem_mcp_extensions::skills;
+#[cfg(feature = "tasks")]
+pub use tandem_mcp_extensions::tasks;
 #[cfg(feature = "server")]
 pub use tandem_mcp_macros::{complete, handlers, prompt, resource, service, tool};
 #[cfg(feature = "redis")]

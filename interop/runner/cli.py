@@ -6,12 +6,13 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 
-from . import cluster, conformance, costs, hosts, install, peers, schemas
+from . import cluster, conformance, costs, extensions, hosts, install, peers, schemas
 from .table import Check, run_checks
 
 # To add a part, write a module with a `checks` function and name it here.
 PARTS: dict[str, Callable[[], Iterable[Check]]] = {
     "conformance": conformance.checks,
+    "extensions": extensions.checks,
     "peers": peers.checks,
     "hosts": hosts.checks,
     "schemas": schemas.checks,

@@ -16,7 +16,9 @@ from .processes import HOST, Command, free_port, output_of, serving
 from .table import Check, Row
 
 # Scenarios for features that are not built. Nothing else may fail or warn.
-WAITING = ["auth/*", "tasks-*"]
+WAITING = ["auth/*"]
+# The suite itself has no way to run this one yet.
+ALWAYS_SKIPPED = ["tasks-status-notifications"]
 
 REVISIONS = ["2025-11-25", "2026-07-28"]
 
@@ -25,16 +27,37 @@ def checks() -> Iterator[Check]:
     for role in ["server", "client"]:
         for revision in REVISIONS:
             yield Check(f"conformance {role} {revision}", partial(run_suite, role, revision))
+        yield Check(f"conformance {role} skills", partial(run_skills, role))
 
 
 def run_suite(role: str, revision: str) -> list[Row]:
-    package = install.node_packages() / "node_modules/@modelcontextprotocol/conformance"
     results = install.empty_folder(f"conformance-{role}-{revision}")
-    options: Command = [role, "--requirements", revision, "--output-dir", results]
+    run(role, ["--requirements", revision], results)
+    requirements = (package() / f"requirements/{revision}.yaml").read_text()
+    return [judge(scenario, results) for scenario in scenarios(requirements, role)]
+
+
+def run_skills(role: str) -> list[Row]:
+    """No revision's requirements name these scenarios, so each runs by its own name."""
+    results = install.empty_folder(f"conformance-{role}-skills")
+    listing = output_of([install.node(), package() / "dist/index.js", "list", f"--{role}"])
+    names = re.findall(r"- (sep-2640-\S+)", listing)
+    for name in names:
+        run(role, ["--scenario", name], results)
+    return [judge(name, results) for name in names]
+
+
+def package() -> Path:
+    return install.node_packages() / "node_modules/@modelcontextprotocol/conformance"
+
+
+def run(role: str, selection: Command, results: Path) -> None:
+    options: Command = [role, *selection, "--output-dir", results]
 
     def suite(*subject: str) -> None:
-        command = [install.node(), package / "dist/index.js", *options, *subject]
-        (results / "suite.log").write_text(output_of(command, seconds=600, check=False))
+        command = [install.node(), package() / "dist/index.js", *options, *subject]
+        with (results / "suite.log").open("a") as log:
+            log.write(output_of(command, seconds=600, check=False))
 
     program = install.example(f"conformance_{role}")
     if role == "server":
@@ -43,9 +66,6 @@ def run_suite(role: str, revision: str) -> list[Row]:
             suite("--url", f"http://{HOST}:{port}/mcp")
     else:
         suite("--command", shlex.quote(str(program)))
-
-    requirements = (package / f"requirements/{revision}.yaml").read_text()
-    return [judge(scenario, results) for scenario in scenarios(requirements, role)]
 
 
 def scenarios(requirements: str, role: str) -> list[str]:
@@ -73,7 +93,7 @@ def judge(scenario: str, results: Path) -> Row:
     if complaint.exists() and complaint.stat().st_size:
         faults.append(f"the client failed: {complaint.read_text().strip()}")
     statuses = [check["status"] for check in saved]
-    if "SUCCESS" not in statuses:
+    if "SUCCESS" not in statuses and scenario not in ALWAYS_SKIPPED:
         faults.append("no check succeeded")
     skipped = f", {statuses.count('SKIPPED')} skipped" if "SKIPPED" in statuses else ""
     return Row(f"{scenario} ({statuses.count('SUCCESS')} checks{skipped})", faults, waiting)

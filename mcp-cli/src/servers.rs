@@ -82,7 +82,7 @@ impl Servers {
         if let ([owner], None) = (&owners[..], &self.server) {
             builder = builder.only(owner);
         }
-        let client = self.client();
+        let client = self.client().extension(tandem_mcp::tasks::FollowTasks);
         let builder =
             builder.client(move |server| form::answered_at_terminal(client.clone(), server));
         self.hosts.connect(builder.on_log(|server, line| terminal::log(server, &line))).await

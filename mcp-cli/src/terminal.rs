@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tandem_mcp::protocol::{LogMessage, Progress};
+use tandem_mcp::tasks::TaskStatus;
 
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
@@ -80,9 +81,15 @@ pub(crate) fn log(server: &str, line: &LogMessage) {
     note(format_args!("{server}: {line}"));
 }
 
-/// Shows nothing unless stderr is a terminal.
+/// Unless stderr is a terminal, it shows only a task's status, a line for each change.
 pub(crate) fn progress(progress: &Progress) {
     const STEPS: f64 = 1000.0;
+    if TaskStatus::reported_in(progress).is_some() && !io::stderr().is_terminal() {
+        return note(format_args!(
+            "task: {}",
+            one_line(progress.message.as_deref().unwrap_or_default())
+        ));
+    }
     let mut bar = BAR.lock();
     let bar = bar.get_or_insert_with(|| {
         let look = if progress.total.is_some() { "{bar:30} {percent:>3}%" } else { "{spinner}" };

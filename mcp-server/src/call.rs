@@ -136,6 +136,11 @@ impl Call {
         &self.shared.server
     }
 
+    /// Whether the server runs in stateless mode, in which it keeps nothing between requests.
+    pub fn is_stateless(&self) -> bool {
+        self.shared.sender.is_stateless()
+    }
+
     /// Whether nobody waits for the handler any more.
     pub fn is_cancelled(&self) -> bool {
         self.shared.ended.is_raised() || self.in_round(|_, outbox| outbox.is_cancelled())

@@ -2,6 +2,9 @@
 //!
 //! The suite names the scenario and the revision in environment variables.
 
+#[cfg(feature = "skills")]
+mod conformance_skills;
+
 use std::env;
 
 use anyhow::{Context, Result, bail};
@@ -31,6 +34,10 @@ async fn main() -> Result<()> {
 }
 
 async fn play(scenario: &str, client: &Client) -> Result<()> {
+    #[cfg(feature = "skills")]
+    if scenario.starts_with("sep-2640-") {
+        return conformance_skills::play(scenario, client).await;
+    }
     let tools = client.list_tools().await?;
     let call_each = async |arguments: Value| -> Result<()> {
         for tool in &tools {

@@ -16,12 +16,16 @@ pub async fn serve_stdio() -> anyhow::Result<()> {
     Ok(())
 }
 
-pub async fn serve_http(port: u16, stateless: bool) -> anyhow::Result<()> {
+pub async fn serve_http(
+    handler: impl ServerHandler + Clone,
+    port: u16,
+    stateless: bool,
+) -> anyhow::Result<()> {
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(!stateless)
         .with_json_response(stateless);
     let sessions = Arc::new(LocalSessionManager::default());
-    let service = StreamableHttpService::new(|| Ok(Fixtures), sessions, config);
+    let service = StreamableHttpService::new(move || Ok(handler.clone()), sessions, config);
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
     Ok(axum::serve(listener, axum::Router::new().nest_service("/mcp", service)).await?)
 }
@@ -29,7 +33,7 @@ pub async fn serve_http(port: u16, stateless: bool) -> anyhow::Result<()> {
 type Context = RequestContext<RoleServer>;
 
 #[derive(Clone)]
-struct Fixtures;
+pub struct Fixtures;
 
 #[derive(Deserialize, JsonSchema)]
 struct Pair {

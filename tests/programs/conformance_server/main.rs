@@ -4,6 +4,8 @@
 
 mod asking;
 mod catalogue;
+#[cfg(all(feature = "skills", feature = "tasks"))]
+mod extensions;
 mod newer_features;
 mod tools;
 
@@ -17,8 +19,10 @@ async fn main() -> anyhow::Result<()> {
         .icon(Icon::new(newer_features::ICON))
         .instructions("Each name says what it tests.")
         .dynamic()
-        .with([tools::all(), asking::all(), catalogue::all(), newer_features::all()])
-        .build()?;
+        .with([tools::all(), asking::all(), catalogue::all(), newer_features::all()]);
+    #[cfg(all(feature = "skills", feature = "tasks"))]
+    let server = extensions::add_to(server)?;
+    let server = server.build()?;
 
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {

@@ -1,0 +1,134 @@
+//! Serving views, and linking tools to them.
+
+use std::future::ready;
+
+use serde_json::json;
+use tandem_mcp_core::protocol::ResourceContents;
+use tandem_mcp_server::{
+    Access, Caller, Extension, Handlers, Item, Need, Resource, Tool, ToolOption,
+};
+
+use super::meta::{KEY, with_scheme};
+use super::{Apps, ID, MIME_TYPE, Ui, ViewMeta};
+
+impl Extension for Apps {
+    fn id(&self) -> &str {
+        ID
+    }
+}
+
+impl ToolOption for Ui {
+    fn apply(self, mut tool: Tool) -> Tool {
+        tool = tool.meta(KEY, json!(self)).needs(Need::Extension(ID.into()));
+        if !self.is_for_model() {
+            tool = tool.guard(only_where_views_are_shown);
+        }
+        match self.resource_uri {
+            Some(uri) => tool.needs(Need::Resource(uri)),
+            None => tool,
+        }
+    }
+}
+
+/// Any other host would pass over the visibility, and offer the tool to its model. A client whose
+/// capabilities are unknown may be one that shows views, which would break without the tool.
+fn only_where_views_are_shown(caller: &Caller, _: Item<'_>) -> Access {
+    Access::allow_if(caller.client_capabilities().is_none_or(|client| Apps::shown_by(&client)))
+}
+
+/// An HTML document that a host shows in a sandbox. Give it to the builder's `.with(..)`.
+///
+/// ```
+/// use tandem_mcp::Server;
+/// use tandem_mcp::apps::{Apps, View};
+///
+/// let map = View::new("map", "Map", "<!doctype html><title>Map</title>")
+///     .connect_to("https://tiles.example.com")
+///     .geolocation();
+/// assert_eq!(map.uri(), "ui://map");
+/// Server::builder("maps", "1.0.0").extension(Apps).with(map).build()?;
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct View {
+    uri: String,
+    name: String,
+    html: String,
+    meta: ViewMeta,
+}
+
+/// Setters that add an origin to one of the lists of the content security policy.
+macro_rules! origins {
+    ($($(#[$doc:meta])* $name:ident => $list:ident;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, origin: impl Into<String>) -> Self {
+            self.meta.csp.$list.push(origin.into());
+            self
+        }
+    )*};
+}
+
+macro_rules! permissions {
+    ($($name:ident)*) => {$(
+        #[doc = concat!("Asks for [`", stringify!($name), "`](super::Permissions::", stringify!($name), ").")]
+        pub fn $name(mut self) -> Self {
+            self.meta.permissions.$name = true;
+            self
+        }
+    )*};
+}
+
+impl View {
+    /// A view at `uri`, which gets `ui://` in front unless it has that. It may reach no origin.
+    pub fn new(uri: impl AsRef<str>, name: impl Into<String>, html: impl Into<String>) -> Self {
+        let uri = with_scheme(uri.as_ref());
+        Self { uri, name: name.into(), html: html.into(), meta: ViewMeta::default() }
+    }
+
+    /// The URI that tools name it by.
+    pub fn uri(&self) -> &str {
+        &self.uri
+    }
+
+    origins! {
+        /// Lets it `fetch` from an origin, or open a WebSocket to it.
+        connect_to => connect_domains;
+        /// Lets it load scripts, styles, images, fonts and media from an origin.
+        load_from => resource_domains;
+        /// Lets it embed frames from an origin.
+        embed_from => frame_domains;
+        /// Lets its base URI be on an origin.
+        base_uri_on => base_uri_domains;
+    }
+
+    permissions!(camera microphone geolocation clipboard_write);
+
+    /// Asks for an origin of its own. The format is up to each host.
+    pub fn domain(mut self, domain: impl Into<String>) -> Self {
+        self.meta.domain = Some(domain.into());
+        self
+    }
+
+    /// Whether the host should draw a border and a background.
+    pub fn prefers_border(mut self, prefers_border: bool) -> Self {
+        self.meta.prefers_border = Some(prefers_border);
+        self
+    }
+}
+
+/// For a description, a guard or a cache hint.
+impl From<View> for Resource {
+    fn from(View { uri, name, html, meta }: View) -> Self {
+        // A host reviews the list, but enforces what the contents say.
+        let contents = ResourceContents::new(&uri).text(html).meta(KEY, json!(meta));
+        let listed = Self::new(uri, name).mime_type(MIME_TYPE).meta(KEY, json!(meta));
+        listed.handler(move || ready(contents.clone()))
+    }
+}
+
+impl From<View> for Handlers {
+    fn from(view: View) -> Self {
+        Resource::from(view).into()
+    }
+}

@@ -1,0 +1,184 @@
+//! Reading a folder of skills. Every path is opened beneath that folder, which no link can leave.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cap_std::fs::Dir;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tandem_mcp_core::json::without_byte_order_mark;
+use tandem_mcp_core::protocol::ResourceInfo;
+use tandem_mcp_transport::{Error, ErrorKind};
+
+use super::{MOST_BYTES, Manifest, SKILL_MD, Skill, SkillFile, frontmatter};
+
+const SCHEME: &str = "skill:/";
+const DIRECTORY: &str = "inode/directory";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+const MOST_DEPTH: usize = 32;
+const MOST_ENTRIES: usize = 100_000;
+const MOST_BYTES_IN_ALL: usize = 256 << 20;
+
+/// The folder as it was when it was read, by URI.
+#[derive(Default)]
+pub(super) struct Folder {
+    pub(super) skills: BTreeMap<String, Skill>,
+    pub(super) files: BTreeMap<String, File>,
+    /// The children of each directory in a skill or on the way to one.
+    pub(super) directories: BTreeMap<String, Vec<ResourceInfo>>,
+}
+
+pub(super) struct File {
+    pub(super) info: ResourceInfo,
+    pub(super) bytes: Arc<[u8]>,
+    listed: SkillFile,
+}
+
+struct Reader<'a> {
+    root: Dir,
+    /// The root's path, for messages.
+    shown: &'a Path,
+    folder: Folder,
+    entries: usize,
+    bytes: usize,
+}
+
+impl Folder {
+    pub(super) fn read(path: &Path) -> Result<Self, Error> {
+        let unusable = |problem: io::Error| refusal(path, problem);
+        let root = Dir::open_ambient_dir(path, cap_std::ambient_authority()).map_err(unusable)?;
+        let uri = if root.is_file(SKILL_MD) {
+            let whole = path.canonicalize().map_err(unusable)?;
+            child_uri(SCHEME, &whole.file_name().unwrap_or_default().to_string_lossy())
+        } else {
+            SCHEME.to_owned()
+        };
+        let mut reader =
+            Reader { root, shown: path, folder: Self::default(), entries: 0, bytes: 0 };
+        reader.read_directory(Path::new(""), &uri, false)?;
+        reader.folder.directories.remove(SCHEME);
+        if reader.folder.skills.is_empty() {
+            return Err(refusal(path, "it holds no folder with a SKILL.md"));
+        }
+        Ok(reader.folder)
+    }
+
+    /// The files at any depth below the directory at `uri`.
+    pub(super) fn below(&self, uri: &str) -> impl Iterator<Item = &File> {
+        let prefix = format!("{uri}/");
+        let from_there = self.files.range(prefix.clone()..);
+        from_there.take_while(move |(uri, _)| uri.starts_with(&prefix)).map(|(_, file)| file)
+    }
+}
+
+impl Reader<'_> {
+    /// False if the directory is not served, since it has no skill in it or around it.
+    fn read_directory(&mut self, path: &Path, uri: &str, in_skill: bool) -> Result<bool, Error> {
+        let names = self.names(path).map_err(|problem| self.refusal(path, problem))?;
+        let is_skill = names.iter().any(|name| name == SKILL_MD);
+        let in_skill = in_skill || is_skill;
+        let mut children = Vec::new();
+        for name in names {
+            let (path, uri) = (path.join(&name), child_uri(uri, &name));
+            let kind = self.root.metadata(&path);
+            let kind = kind.map_err(|problem| self.refusal(&path, problem))?;
+            let info = ResourceInfo::new(&uri, name);
+            if kind.is_dir() {
+                if self.read_directory(&path, &uri, in_skill)? {
+                    children.push(info.mime_type(DIRECTORY));
+                }
+            } else if in_skill && kind.is_file() {
+                let file = self.read_file(&path, info);
+                let file = file.map_err(|problem| self.refusal(&path, problem))?;
+                children.push(file.info.clone());
+                self.folder.files.insert(uri, file);
+            }
+        }
+        if is_skill {
+            self.add_skill(uri, &mut children).map_err(|problem| self.refusal(path, problem))?;
+        }
+        let is_served = in_skill || !children.is_empty();
+        if is_served {
+            self.folder.directories.insert(uri.to_owned(), children);
+        }
+        Ok(is_served)
+    }
+
+    /// Without the hidden ones, such as `.env` and `.git`.
+    fn names(&mut self, path: &Path) -> io::Result<Vec<String>> {
+        if path.components().count() > MOST_DEPTH {
+            let problem = format!("it is over {MOST_DEPTH} folders deep; is a link in a loop?");
+            return Err(io::Error::other(problem));
+        }
+        let mut names = Vec::new();
+        for entry in self.root.read_dir(Path::new(".").join(path))? {
+            self.entries += 1;
+            if self.entries > MOST_ENTRIES {
+                return Err(io::Error::other(format!("there are over {MOST_ENTRIES} entries")));
+            }
+            let name = entry?.file_name();
+            if !name.as_encoded_bytes().starts_with(b".") {
+                let not_text = |name| io::Error::other(format!("the name {name:?} is not UTF-8"));
+                names.push(name.into_string().map_err(not_text)?);
+            }
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    fn read_file(&mut self, path: &Path, info: ResourceInfo) -> io::Result<File> {
+        let mut bytes = Vec::new();
+        self.root.open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+        self.bytes += bytes.len();
+        if bytes.len() as u64 > MOST_BYTES || self.bytes > MOST_BYTES_IN_ALL {
+            return Err(io::Error::other(format!(
+                "it passes the limit of {MOST_BYTES} bytes for a skill or {MOST_BYTES_IN_ALL} for all"
+            )));
+        }
+        // Hosts expect the frontmatter at the very first byte.
+        let bytes = if info.name == SKILL_MD { without_byte_order_mark(&bytes) } else { &bytes };
+        let by_content = || match as_text(bytes) {
+            Some(_) => "text/plain",
+            None => "application/octet-stream",
+        };
+        let mime_type = mime_guess::from_path(path).first_raw().unwrap_or_else(by_content);
+        let listed = SkillFile::of(info.uri.clone(), bytes);
+        let info = info.mime_type(mime_type).size(bytes.len() as i64);
+        Ok(File { info, bytes: bytes.into(), listed })
+    }
+
+    fn add_skill(&mut self, root: &str, children: &mut [ResourceInfo]) -> Result<(), String> {
+        let uri = child_uri(root, SKILL_MD);
+        let manifest = self.folder.below(root).map(|file| file.listed.clone()).collect();
+        let skill_md = self.folder.files.get_mut(&uri).ok_or("its SKILL.md is not a file")?;
+        let frontmatter = frontmatter::parse(&skill_md.bytes)?;
+        let skill = Skill { uri: uri.clone(), frontmatter, manifest: Manifest::Files(manifest) };
+        skill.check()?;
+
+        let as_child = children.iter_mut().filter(|child| child.uri == uri);
+        for info in as_child.chain([&mut skill_md.info]) {
+            (info.name, info.description) = (skill.name().into(), Some(skill.description().into()));
+        }
+        self.folder.skills.insert(uri, skill);
+        Ok(())
+    }
+
+    fn refusal(&self, path: &Path, problem: impl ToString) -> Error {
+        refusal(&PathBuf::from_iter([self.shown, path]), problem)
+    }
+}
+
+pub(super) fn as_text(bytes: &[u8]) -> Option<&str> {
+    str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))
+}
+
+fn child_uri(parent: &str, name: &str) -> String {
+    format!("{parent}/{}", utf8_percent_encode(name, ESCAPED))
+}
+
+fn refusal(path: &Path, problem: impl ToString) -> Error {
+    let problem = format!("{} cannot be served: {}", path.display(), problem.to_string());
+    Error::new(ErrorKind::Usage, problem)
+}

@@ -1,0 +1,21 @@
+//! The YAML at the top of a `SKILL.md`.
+
+use tandem_mcp_core::JsonObject;
+
+pub(super) fn parse(skill_md: &[u8]) -> Result<JsonObject, String> {
+    let text = str::from_utf8(skill_md).map_err(|_| "its SKILL.md must be saved as UTF-8")?;
+    let mut lines = text.trim_start_matches('\u{feff}').split_inclusive('\n');
+    let is_fence = |line: &str| line.trim_end() == "---";
+    let opening = lines.next().filter(|line| is_fence(line));
+    let (Some(_), Some(length)) = (opening, lines.clone().position(is_fence)) else {
+        return Err("its SKILL.md must begin with frontmatter between two `---` lines".into());
+    };
+    // A blank line stands for the opening one, so that errors name the file's own lines.
+    let yaml: String = ["\n"].into_iter().chain(lines.take(length)).collect();
+
+    let mut options = serde_saphyr::Options::default();
+    // YAML 1.2, as the other end reads it: `no` is a word.
+    (options.strict_booleans, options.with_snippet) = (true, false);
+    serde_saphyr::from_str_with_options(&yaml, options)
+        .map_err(|error| format!("its frontmatter is not a YAML mapping: {error}"))
+}

@@ -1,0 +1,221 @@
+//! Running tools as tasks.
+
+mod keeper;
+mod record;
+mod table;
+mod tool;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::json;
+use tandem_mcp_core::protocol::{ClientCapabilities, round_key};
+use tandem_mcp_core::{JsonObject, RawObject, Reply, Revision, RpcError};
+use tandem_mcp_server::{Call, Extension, HandlerResult, ServerBuilder};
+pub use tool::{AsTask, BecomeTask};
+
+use self::keeper::{Keeper, Order};
+use self::record::Record;
+use self::table::{Limit, Table};
+use super::{ID, Task, name};
+
+/// The extension of a server whose tools run as tasks, and the bounds on those.
+///
+/// ```
+/// use std::time::Duration;
+/// use tandem_mcp::prelude::*;
+/// use tandem_mcp::tasks::Tasks;
+///
+/// /// Builds the site.
+/// #[tool(task)]
+/// fn build() -> &'static str {
+///     "Built"
+/// }
+///
+/// let tasks = Tasks::new().keep_for(Duration::from_secs(600));
+/// Server::builder("site", "1.0.0").extension(tasks).with(handlers![build]).build()?;
+/// # Ok::<(), tandem_mcp::Error>(())
+/// ```
+#[must_use]
+pub struct Tasks {
+    settings: Settings,
+    table: Arc<Table>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Settings {
+    max_duration: Duration,
+    keep_for: Duration,
+    poll_interval: Duration,
+    max_running: Limit,
+    max_kept_bytes: Limit,
+}
+
+/// Far enough to mean never, and near enough to add to a clock.
+const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+
+impl Tasks {
+    /// Tasks with the default bounds.
+    pub fn new() -> Self {
+        let settings = Settings {
+            max_duration: Duration::from_secs(24 * 60 * 60),
+            keep_for: Duration::from_secs(60 * 60),
+            poll_interval: Duration::from_secs(1),
+            max_running: Limit { in_all: 4096, per_principal: 256 },
+            max_kept_bytes: Limit { in_all: 256 << 20, per_principal: 64 << 20 },
+        };
+        Self { settings, table: Arc::default() }
+    }
+
+    /// How long a task may run, before it fails and its handler is cancelled.
+    pub fn max_duration(mut self, max_duration: Duration) -> Self {
+        self.settings.max_duration = max_duration.min(FOREVER);
+        self
+    }
+
+    /// How long a task can still be fetched after it has ended.
+    pub fn keep_for(mut self, keep_for: Duration) -> Self {
+        self.settings.keep_for = keep_for.min(FOREVER);
+        self
+    }
+
+    /// The longest pause between polls that clients are told. A young task's is shorter.
+    pub fn poll_interval(mut self, poll_interval: Duration) -> Self {
+        self.settings.poll_interval = poll_interval;
+        self
+    }
+
+    /// How many tasks may run in this process.
+    pub fn max_running(mut self, in_all: usize, per_principal: usize) -> Self {
+        self.settings.max_running = Limit { in_all, per_principal };
+        self
+    }
+
+    /// How many bytes this process's ended tasks may take, before new tasks are refused.
+    pub fn max_kept_bytes(mut self, in_all: usize, per_principal: usize) -> Self {
+        self.settings.max_kept_bytes = Limit { in_all, per_principal };
+        self
+    }
+
+    /// Why `call` cannot become a task, if it cannot.
+    fn check_possible(call: &Call) -> Result<(), RpcError> {
+        check_declared(call)?;
+        if call.is_stateless() {
+            return Err(RpcError::internal(
+                "This needs a task, which a stateless server has nowhere to keep",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Answers `call` with a new task, which its handler goes on in.
+    async fn begin(&self, call: &Call) -> Result<(), RpcError> {
+        let record = Record::new(owner(call), &self.settings)?;
+        let mut reply = json!(record.shown(&self.settings));
+        reply[round_key::RESULT_TYPE] = name::TASK.into();
+        let keeper = Keeper::new(&self.table, record, self.settings)?;
+        call.detach(Reply::object(&reply)?, |handler| keeper.keep(handler));
+        Ok(())
+    }
+
+    async fn get(&self, call: &Call) -> HandlerResult<Task> {
+        Ok(self.find(call).await?.shown(&self.settings))
+    }
+
+    async fn update(&self, call: &Call) -> HandlerResult {
+        let record = self.find(call).await?;
+        let answers = call.params().raw(round_key::INPUT_RESPONSES).map(RawObject::split);
+        let Some(Ok(answers)) = answers else {
+            return Err(RpcError::invalid_params("`inputResponses` must be an object").into());
+        };
+        self.table.order(&record.task.task_id, Order::Answer(answers)).await;
+        Ok(())
+    }
+
+    async fn cancel(&self, call: &Call) -> HandlerResult {
+        let record = self.find(call).await?;
+        self.table.order(&record.task.task_id, Order::Cancel).await;
+        Ok(())
+    }
+
+    /// Another caller's task looks like none at all.
+    async fn find(&self, call: &Call) -> Result<Record, RpcError> {
+        check_declared(call)?;
+        let id =
+            call.target().ok_or_else(|| RpcError::invalid_params("`taskId` must be a string"))?;
+        self.table.get(&id).filter(|record| record.owner == owner(call)).ok_or_else(|| {
+            RpcError::invalid_params(
+                "There is no such task: it has expired, or belongs to another caller or server",
+            )
+        })
+    }
+}
+
+impl Extension for Tasks {
+    fn id(&self) -> &str {
+        ID
+    }
+
+    fn exists_in(&self, revision: Revision) -> bool {
+        !revision.has_handshake()
+    }
+
+    fn install(self: Arc<Self>, server: ServerBuilder) -> ServerBuilder {
+        macro_rules! handler {
+            ($method:ident) => {{
+                let tasks = self.clone();
+                move |call: Call, _: serde::de::IgnoredAny| {
+                    let tasks = tasks.clone();
+                    async move { tasks.$method(&call).await }
+                }
+            }};
+        }
+        server
+            .method(name::GET, handler!(get))
+            .method(name::UPDATE, handler!(update))
+            .method(name::CANCEL, handler!(cancel))
+    }
+
+    /// No status is pushed, so the acknowledgement leaves `taskIds` out. But only a client that
+    /// declares the extension may ask.
+    fn check_listen(&self, call: &Call) -> Result<(), RpcError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Filter {
+            task_ids: Vec<serde::de::IgnoredAny>,
+        }
+        match call.params().field("notifications") {
+            Ok(Some(Filter { task_ids })) if !task_ids.is_empty() => check_declared(call),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn check_declared(call: &Call) -> Result<(), RpcError> {
+    let declared = call.client_capabilities().extensions.is_some_and(|all| all.contains_key(ID));
+    if declared && !call.protocol_version().has_handshake() {
+        return Ok(());
+    }
+    let needed = JsonObject::from_iter([(ID.to_owned(), json!({}))]);
+    Err(RpcError::missing_capability(
+        format!("This needs a client that speaks 2026-07-28 and declares the extension {ID}"),
+        &ClientCapabilities::new().extensions(needed),
+    ))
+}
+
+fn owner(call: &Call) -> Option<String> {
+    call.principal().map(|principal| principal.key())
+}
+
+impl Default for Tasks {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl std::fmt::Debug for Tasks {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Tasks").field(&self.settings).finish()
+    }
+}
