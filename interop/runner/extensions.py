@@ -1,12 +1,18 @@
-"""Tasks and Skills against rmcp in both directions, and the Apps example in the official package."""
+"""Tasks and Skills against rmcp, Tasks on Redis, and the Apps example in the official package."""
 
 import json
+import time
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from functools import partial
+from http.client import HTTPConnection
+from typing import Any
 from urllib.parse import quote
 
 from . import install
-from .processes import HOST, Command, free_port, output_of, serving
+from .deployment import Process, Redis
+from .processes import HOST, Command, ProcessError, free_port, output_of, serving
+from .sdks import NEWEST
 from .table import Check, Row
 
 SKILLS = install.ROOT / "tests/programs/conformance_server/skills"
@@ -33,6 +39,7 @@ APP = {
 def checks() -> Iterator[Check]:
     yield Check("extensions rmcp -> tandem", rmcp_uses_ours)
     yield Check("extensions tandem -> rmcp", we_use_rmcp)
+    yield Check("extensions tasks on redis", tasks_on_redis)
     for era in ["handshake", "2026-07-28"]:
         yield Check(f"extensions ext-apps {era}", partial(host_app, era))
 
@@ -65,7 +72,78 @@ def meet(client: Command, server: Command, port: int) -> list[Row]:
 
 def host_app(era: str) -> list[Row]:
     host: Command = [install.node(), install.node_packages() / "apps.ts"]
-    return [compare("dice_app", json.loads(output_of([*host, install.example("dice_app"), era])), APP)]
+    return [
+        compare("dice_app", json.loads(output_of([*host, install.example("dice_app"), era])), APP)
+    ]
+
+
+def tasks_on_redis() -> list[Row]:
+    """Tasks start on one instance and are used on another, before and after the first is killed."""
+    with ExitStack() as stack:
+        program, url = install.example("conformance_server"), Redis(stack).url
+        host, other = (
+            Process(stack, [program, f"{HOST}:{port}", "--redis", url], port)
+            for port in (free_port() for _ in range(2))
+        )
+
+        def start(tool: str, **arguments: object) -> Any:
+            return request(host, "tools/call", name=tool, arguments=arguments)
+
+        yes = {"action": "accept", "content": {"name": "Ada"}}
+        asking = start("confirm_delete", filename="a.txt")["taskId"]
+        answers = dict.fromkeys(settled(other, asking)["inputRequests"], yes)
+        request(other, "tasks/update", taskId=asking, inputResponses=answers)
+
+        retry = {"name": "test_tool_with_task", "inputResponses": {"user_name": yes}}
+        state = start("test_tool_with_task")["requestState"]
+        deferred = request(other, "tools/call", arguments={}, requestState=state, **retry)["taskId"]
+
+        cancelled, doomed = (start("slow_compute", seconds=60)["taskId"] for _ in range(2))
+        request(other, "tasks/cancel", taskId=cancelled)
+        ended = [asking, deferred, cancelled]
+        before = [outcome(settled(other, task)) for task in ended]
+        host.kill()
+        after = [outcome(settled(other, task)) for task in [*ended, doomed]]
+
+    expected = ["Deleted a.txt", "Hello, Ada!", "cancelled"]
+    return [
+        compare("from another instance", before, expected),
+        compare("after their instance died", after, [*expected, "failed"]),
+    ]
+
+
+def settled(instance: Process, task: str) -> Any:
+    """The task once it no longer works, or after 20 seconds."""
+    deadline = time.monotonic() + 20
+    while True:
+        state = request(instance, "tasks/get", taskId=task)
+        if state["status"] != "working" or time.monotonic() > deadline:
+            return state
+        time.sleep(0.05)
+
+
+def outcome(task: Any) -> object:
+    return task["result"]["content"][0]["text"] if "result" in task else task["status"]
+
+
+def request(instance: Process, method: str, **params: Any) -> Any:
+    capabilities: Any = {"elicitation": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}}
+    declared = {"protocolVersion": NEWEST, "clientCapabilities": capabilities}
+    params["_meta"] = {f"io.modelcontextprotocol/{key}": value for key, value in declared.items()}
+    headers = {
+        "Accept": "application/json",
+        "Content-Type": "application/json",
+        "MCP-Protocol-Version": NEWEST,
+        "Mcp-Method": method,
+        "Mcp-Name": params.get("taskId") or params["name"],
+    }
+    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    with closing(HTTPConnection(HOST, instance.port, timeout=30)) as connection:
+        connection.request("POST", "/mcp", json.dumps(message), headers)
+        reply = json.load(connection.getresponse())
+    if "error" in reply:
+        raise ProcessError(f"{method} gave {reply['error']}")
+    return reply["result"]
 
 
 def compare(what: str, seen: object, expected: object) -> Row:

@@ -143,7 +143,8 @@ impl Call {
 
     /// Whether nobody waits for the handler any more.
     pub fn is_cancelled(&self) -> bool {
-        self.shared.ended.is_raised() || self.in_round(|_, outbox| outbox.is_cancelled())
+        self.shared.ended.is_raised()
+            || !self.is_detached() && self.in_round(|_, outbox| outbox.is_cancelled())
     }
 
     /// The same call as a mounted server sees it.

@@ -3,6 +3,7 @@
 use std::future::ready;
 
 use serde_json::json;
+use tandem_mcp_core::Revision;
 use tandem_mcp_core::protocol::ResourceContents;
 use tandem_mcp_server::{
     Access, Caller, Extension, Handlers, Item, Need, Resource, Tool, ToolOption,
@@ -14,6 +15,11 @@ use super::{Apps, ID, MIME_TYPE, Ui, ViewMeta};
 impl Extension for Apps {
     fn id(&self) -> &str {
         ID
+    }
+
+    /// Before this a tool has no `_meta`.
+    fn exists_in(&self, revision: Revision) -> bool {
+        revision >= Revision::V2025_06_18
     }
 }
 
@@ -33,7 +39,8 @@ impl ToolOption for Ui {
 /// Any other host would pass over the visibility, and offer the tool to its model. A client whose
 /// capabilities are unknown may be one that shows views, which would break without the tool.
 fn only_where_views_are_shown(caller: &Caller, _: Item<'_>) -> Access {
-    Access::allow_if(caller.client_capabilities().is_none_or(|client| Apps::shown_by(&client)))
+    let may_show = caller.client_capabilities().is_none_or(|client| Apps::shown_by(&client));
+    Access::allow_if(may_show && Apps.exists_in(caller.protocol_version()))
 }
 
 /// An HTML document that a host shows in a sandbox. Give it to the builder's `.with(..)`.

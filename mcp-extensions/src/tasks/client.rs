@@ -236,7 +236,7 @@ where
     F: Future<Output = Result<T, Error>>,
 {
     let may_pass = |error: &Error| match error.rpc() {
-        Some(refusal) => refusal.code == RpcError::OVERLOADED,
+        Some(refusal) => matches!(refusal.code, RpcError::OVERLOADED | RpcError::UNAVAILABLE),
         None => matches!(error.kind(), ErrorKind::Transport | ErrorKind::Timeout),
     };
     let start = Instant::now();

@@ -34,8 +34,8 @@ fn server() -> Server {
 }
 
 #[tokio::test]
-async fn a_host_of_apps_gets_the_metadata_on_every_revision() {
-    for &revision in Revision::ALL {
+async fn a_host_of_apps_gets_the_metadata() {
+    for &revision in Revision::ALL.iter().filter(|&&it| it >= Revision::V2025_06_18) {
         let host = client().extension(Apps).revisions([revision]).connect(server()).await.unwrap();
         let tools = host.list_tools().await.unwrap();
         assert_eq!(
@@ -67,8 +67,9 @@ async fn a_host_of_apps_gets_the_metadata_on_every_revision() {
 
 #[tokio::test]
 async fn another_host_gets_text_and_no_tool_that_is_for_views_alone() {
-    for &revision in Revision::ALL {
-        let host = client().revisions([revision]).connect(server()).await.unwrap();
+    let too_old = client().extension(Apps).revisions([Revision::V2025_03_26]);
+    for host in Revision::ALL.iter().map(|&it| client().revisions([it])).chain([too_old]) {
+        let host = host.connect(server()).await.unwrap();
         let names = host.list_tools().await.unwrap().into_iter().map(|tool| tool.name);
         assert_eq!(Vec::from_iter(names), ["locate", "plan"]);
         let result = host.call_tool("locate", ()).await.unwrap();

@@ -69,5 +69,6 @@ async fn test_tool_with_task(ctx: AsyncContext) -> HandlerResult<String> {
     let answer = ctx.with_key("user_name").elicit::<Person>("What is your name?").await?;
     let Person { name } = answer.accepted().or_message("No name was given")?;
     ctx.become_task().await?;
+    ctx.ping().await?;
     Ok(format!("Hello, {name}!"))
 }

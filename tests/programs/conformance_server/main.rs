@@ -1,6 +1,6 @@
 //! The server that the official conformance suite expects.
 //!
-//! `conformance_server ADDR [--stateless]`, or `conformance_server stdio`.
+//! `conformance_server ADDR [--stateless | --redis URL]`, or `conformance_server stdio`.
 
 mod asking;
 mod catalogue;
@@ -31,7 +31,12 @@ async fn main() -> anyhow::Result<()> {
         [address, "--stateless"] => {
             server.serve_http(Http::bind(address).stateless().json_only()).await?;
         }
-        _ => anyhow::bail!("usage: conformance_server stdio | ADDR [--stateless]"),
+        #[cfg(feature = "redis")]
+        [address, "--redis", url] => {
+            let store = tandem_mcp::redis::Redis::connect(url).await?;
+            server.serve_http(Http::bind(address).store(store)).await?;
+        }
+        _ => anyhow::bail!("usage: conformance_server stdio | ADDR [--stateless | --redis URL]"),
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tandem_mcp_core::{RawJson, RawObject, RpcError};
 use tandem_mcp_server::{Detached, DetachedEvent};
@@ -9,39 +10,62 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::table::{Errand, Seat, Table};
-use super::{Record, Settings};
+use super::{Peers, Record, Settings};
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// What a client can tell a task.
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) enum Order {
-    Answer(RawObject),
+    Answer(RawJson),
     Cancel,
 }
 
 pub(super) struct Keeper {
     record: Record,
     seat: Seat,
+    peers: Option<Peers>,
     errands: mpsc::Receiver<Errand>,
     settings: Settings,
 }
 
 impl Keeper {
-    pub(super) fn new(
+    /// From here on, every instance finds the task.
+    pub(super) async fn new(
         table: &Arc<Table>,
+        peers: Option<Peers>,
         record: Record,
         settings: Settings,
     ) -> Result<Self, RpcError> {
         let (sender, errands) = mpsc::channel(1);
-        Ok(Self { seat: table.admit(&record, sender, &settings)?, record, errands, settings })
+        let seat = table.admit(&record, sender, &settings)?;
+        if let Some(peers) = &peers {
+            peers.save(&record, settings.max_duration + settings.keep_for).await?;
+        }
+        Ok(Self { record, seat, peers, errands, settings })
     }
 
     pub(super) async fn keep(mut self, mut handler: Detached) {
         self.run(&mut handler).await;
-        let Self { record, mut seat, errands, settings } = self;
-        let expiry = Instant::now() + settings.keep_for;
+        let Self { record, mut seat, peers, errands, settings } = self;
+        let (expiry, size) = (Instant::now() + settings.keep_for, record.size());
         drop(errands);
-        // A cancelled handler that writes runs on, and must count for as long as it does.
-        handler.cancel().await;
-        seat.retire(record.size());
+        let stop = async {
+            // A cancelled handler that writes runs on, and must count for as long as it does.
+            handler.cancel().await;
+            seat.retire(size);
+        };
+        // Until the store has the end, the other instances get it from this one.
+        let share = async {
+            let Some(peers) = &peers else { return };
+            while let Some(left) = expiry.checked_duration_since(Instant::now())
+                && peers.save(&record, left).await.is_err()
+            {
+                sleep(RETRY_PAUSE).await;
+            }
+        };
+        tokio::join!(stop, share);
         // Apart from this task, which a stopping server waits for.
         tokio::spawn(async move {
             sleep_until(expiry).await;
@@ -77,6 +101,7 @@ impl Keeper {
         match order {
             Order::Cancel => self.record.end(None),
             Order::Answer(answers) => {
+                let answers = RawObject::split(answers).unwrap_or_default();
                 handler.answer(&answers);
                 let mut open = self.record.task.input_requests.take().unwrap_or_default();
                 open.retain(|key, _| !answers.raw(key).is_some_and(|answer| answer.is_object()));

@@ -1,6 +1,8 @@
 //! Running tools as tasks.
 
 mod keeper;
+#[cfg_attr(not(feature = "http-server"), path = "alone.rs")]
+mod peers;
 mod record;
 mod table;
 mod tool;
@@ -11,11 +13,12 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::json;
 use tandem_mcp_core::protocol::{ClientCapabilities, round_key};
-use tandem_mcp_core::{JsonObject, RawObject, Reply, Revision, RpcError};
+use tandem_mcp_core::{JsonObject, RawJson, Reply, Revision, RpcError};
 use tandem_mcp_server::{Call, Extension, HandlerResult, ServerBuilder};
 pub use tool::{AsTask, BecomeTask};
 
 use self::keeper::{Keeper, Order};
+use self::peers::Peers;
 use self::record::Record;
 use self::table::{Limit, Table};
 use super::{ID, Task, name};
@@ -101,9 +104,9 @@ impl Tasks {
     /// Why `call` cannot become a task, if it cannot.
     fn check_possible(call: &Call) -> Result<(), RpcError> {
         check_declared(call)?;
-        if call.is_stateless() {
+        if call.is_stateless() && Peers::of(call).is_none() {
             return Err(RpcError::internal(
-                "This needs a task, which a stateless server has nowhere to keep",
+                "This needs a task, which a stateless server cannot keep without a shared store",
             ));
         }
         Ok(())
@@ -111,10 +114,13 @@ impl Tasks {
 
     /// Answers `call` with a new task, which its handler goes on in.
     async fn begin(&self, call: &Call) -> Result<(), RpcError> {
-        let record = Record::new(owner(call), &self.settings)?;
+        let (mut record, peers) = (Record::new(owner(call), &self.settings)?, Peers::of(call));
+        if let Some(peers) = &peers {
+            record.task.task_id = peers.host(&self.table, &record.task.task_id);
+        }
         let mut reply = json!(record.shown(&self.settings));
         reply[round_key::RESULT_TYPE] = name::TASK.into();
-        let keeper = Keeper::new(&self.table, record, self.settings)?;
+        let keeper = Keeper::new(&self.table, peers, record, self.settings).await?;
         call.detach(Reply::object(&reply)?, |handler| keeper.keep(handler));
         Ok(())
     }
@@ -125,17 +131,22 @@ impl Tasks {
 
     async fn update(&self, call: &Call) -> HandlerResult {
         let record = self.find(call).await?;
-        let answers = call.params().raw(round_key::INPUT_RESPONSES).map(RawObject::split);
-        let Some(Ok(answers)) = answers else {
-            return Err(RpcError::invalid_params("`inputResponses` must be an object").into());
-        };
-        self.table.order(&record.task.task_id, Order::Answer(answers)).await;
-        Ok(())
+        let answers = call.params().raw(round_key::INPUT_RESPONSES).filter(RawJson::is_object);
+        let malformed = || RpcError::invalid_params("`inputResponses` must be an object");
+        self.order(call, &record.task, Order::Answer(answers.ok_or_else(malformed)?)).await
     }
 
     async fn cancel(&self, call: &Call) -> HandlerResult {
-        let record = self.find(call).await?;
-        self.table.order(&record.task.task_id, Order::Cancel).await;
+        self.order(call, &self.find(call).await?.task, Order::Cancel).await
+    }
+
+    async fn order(&self, call: &Call, task: &Task, order: Order) -> HandlerResult {
+        let id = &task.task_id;
+        match Peers::of(call).filter(|_| self.table.get(id).is_none()) {
+            _ if task.status.is_final() => {}
+            Some(peers) => peers.order(id, order).await?,
+            None => self.table.order(id, order).await,
+        }
         Ok(())
     }
 
@@ -144,7 +155,11 @@ impl Tasks {
         check_declared(call)?;
         let id =
             call.target().ok_or_else(|| RpcError::invalid_params("`taskId` must be a string"))?;
-        self.table.get(&id).filter(|record| record.owner == owner(call)).ok_or_else(|| {
+        let record = match (self.table.get(&id), Peers::of(call)) {
+            (None, Some(peers)) => peers.find(&id, &self.settings).await?,
+            (own, _) => own,
+        };
+        record.filter(|record| record.owner == owner(call)).ok_or_else(|| {
             RpcError::invalid_params(
                 "There is no such task: it has expired, or belongs to another caller or server",
             )

@@ -13,7 +13,7 @@ const SHORTEST_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// What a record takes beside its result.
 const OVERHEAD: usize = 1024;
 
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(super) struct Record {
     /// The key of the principal that started it.
     pub(super) owner: Option<String>,
@@ -22,8 +22,10 @@ pub(super) struct Record {
 }
 
 impl Record {
+    pub(super) const ID_BYTES: usize = 16;
+
     pub(super) fn new(owner: Option<String>, settings: &Settings) -> Result<Self, RpcError> {
-        let mut id = [0; 16];
+        let mut id = [0; Self::ID_BYTES];
         getrandom::fill(&mut id)
             .map_err(|_| RpcError::internal("The server has no randomness for a task's id"))?;
         let created = SystemTime::now();

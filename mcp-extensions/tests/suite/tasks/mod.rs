@@ -1,5 +1,6 @@
 mod calls;
 mod handles;
+mod instances;
 mod limits;
 
 use std::sync::Arc;

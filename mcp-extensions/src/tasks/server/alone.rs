@@ -1,0 +1,33 @@
+//! Without HTTP a server has no other instances.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tandem_mcp_core::RpcError;
+use tandem_mcp_server::Call;
+
+use super::{Order, Record, Settings, Table};
+
+pub(super) enum Peers {}
+
+impl Peers {
+    pub(super) fn of(_: &Call) -> Option<Self> {
+        None
+    }
+
+    pub(super) fn host(&self, _: &Arc<Table>, _: &str) -> String {
+        match *self {}
+    }
+
+    pub(super) async fn save(&self, _: &Record, _: Duration) -> Result<(), RpcError> {
+        match *self {}
+    }
+
+    pub(super) async fn find(&self, _: &str, _: &Settings) -> Result<Option<Record>, RpcError> {
+        match *self {}
+    }
+
+    pub(super) async fn order(&self, _: &str, _: Order) -> Result<(), RpcError> {
+        match *self {}
+    }
+}

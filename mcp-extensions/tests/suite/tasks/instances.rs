@@ -1,0 +1,150 @@
+//! Instances that share a store.
+
+use std::sync::atomic::AtomicBool;
+
+use bytes::Bytes;
+use tandem_mcp::cluster::{MemoryStore, Position, Store};
+use tandem_mcp::{Error, ErrorKind, HttpService, RpcError, async_trait};
+
+use super::*;
+use crate::{assert_says, code};
+
+/// A client reaches it in memory, so that time can be paused.
+struct Instance {
+    client: Client,
+    is_cut_off: Arc<AtomicBool>,
+    _endpoint: HttpService,
+}
+
+async fn instances() -> [Instance; 2] {
+    let store = MemoryStore::default();
+    let instance = async || {
+        let (server, is_cut_off) = (server(Tasks::new()).0, Arc::<AtomicBool>::default());
+        let cable = Cable(store.clone(), is_cut_off.clone());
+        let _endpoint = server.http_service(Http::default().store(cable));
+        Instance { client: connect(server).await, is_cut_off, _endpoint }
+    };
+    [instance().await, instance().await]
+}
+
+impl Instance {
+    fn handle(&self, task: &TaskHandle) -> TaskHandle {
+        TaskHandle::new(&self.client, task.id())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_instance_polls_answers_and_cancels() {
+    let [host, other] = instances().await;
+    let asking = other.handle(&start(&host.client, "interview", json!({})).await);
+    assert_eq!(asking.wait().await.unwrap().text().unwrap(), "true tip true");
+
+    let napping = start(&host.client, "nap", json!({"seconds": 1000})).await;
+    sleep(SECOND).await;
+    let seen = other.handle(&napping).get().await.unwrap();
+    assert_eq!(seen.status_message.as_deref(), Some("Dozing (1 of 2)"));
+    other.handle(&napping).cancel().await.unwrap();
+    assert_eq!(napping.get().await.unwrap().status, TaskStatus::Cancelled);
+
+    let (instance, _) = napping.id().split_once('-').unwrap();
+    for id in [format!("{instance}-{:032}", 0), format!("{:016}-{:032}", 0, 0), "x".into()] {
+        assert_eq!(code(TaskHandle::new(&other.client, id).get().await), -32602);
+    }
+    sleep(3601 * SECOND).await;
+    assert_eq!(code(asking.get().await), -32602);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_instances_results_stay_and_its_running_tasks_fail() {
+    let [host, other] = instances().await;
+    let ended = other.handle(&start(&host.client, "nap", json!({"seconds": 1})).await);
+    let running = other.handle(&start(&host.client, "nap", json!({"seconds": 1000})).await);
+    sleep(2 * SECOND).await;
+    host.is_cut_off.store(true, SeqCst);
+
+    assert_says(running.wait().await, "instance that ran this task has stopped");
+    assert_eq!(running.get().await.unwrap().status, TaskStatus::Failed);
+    running.cancel().await.unwrap();
+    assert_eq!(ended.wait().await.unwrap().text().unwrap(), "awake");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_refuses_new_tasks_and_loses_no_old_one() {
+    let [host, other] = instances().await;
+    let task = other.handle(&start(&host.client, "nap", json!({"seconds": 5})).await);
+    let cut = |cut| [&host, &other].map(|instance| instance.is_cut_off.store(cut, SeqCst));
+    cut(true);
+    assert_eq!(code(task.get().await), RpcError::UNAVAILABLE);
+    assert_eq!(code(host.client.call_tool("write", ()).await), RpcError::UNAVAILABLE);
+
+    let waiting = tokio::spawn(task.wait().into_future());
+    sleep(20 * SECOND).await;
+    cut(false);
+    assert_eq!(waiting.await.unwrap().unwrap().text().unwrap(), "awake");
+    sleep(2 * SECOND).await;
+    host.is_cut_off.store(true, SeqCst);
+    assert_eq!(task.get().await.unwrap().status, TaskStatus::Completed);
+}
+
+#[tokio::test]
+async fn a_task_stays_its_principals_on_stateless_instances() {
+    let store = MemoryStore::default();
+    let serve = async || {
+        authenticated(&server(Tasks::new()).0, Http::default().stateless().store(store.clone()))
+            .await
+    };
+    let (host, other) = (serve().await, serve().await);
+    let task = start(&connect(host("ada")).await, "interview", json!({})).await;
+    let as_user = async |user| TaskHandle::new(&connect(other(user)).await, task.id());
+
+    assert_eq!(code(as_user("bob").await.cancel().await), -32602);
+    assert_eq!(as_user("ada").await.wait().await.unwrap().text().unwrap(), "true tip true");
+    assert_eq!(code(as_user("bob").await.get().await), -32602);
+}
+
+/// A way to the store that can be cut.
+struct Cable(MemoryStore, Arc<AtomicBool>);
+
+impl Cable {
+    fn reach(&self) -> Result<&MemoryStore, Error> {
+        let whole = (!self.1.load(SeqCst)).then_some(&self.0);
+        whole.ok_or_else(|| Error::new(ErrorKind::Transport, "cut off"))
+    }
+}
+
+#[async_trait]
+impl Store for Cable {
+    async fn get(&self, key: &str, renew: Option<Duration>) -> Result<Option<Bytes>, Error> {
+        self.reach()?.get(key, renew).await
+    }
+
+    async fn put(&self, key: &str, value: Bytes, lifetime: Duration) -> Result<(), Error> {
+        self.reach()?.put(key, value, lifetime).await
+    }
+
+    async fn replace(&self, key: &str, old: &[u8], new: Bytes) -> Result<bool, Error> {
+        self.reach()?.replace(key, old, new).await
+    }
+
+    async fn remove(&self, key: &str) -> Result<(), Error> {
+        self.reach()?.remove(key).await
+    }
+
+    async fn append(&self, key: &str, entry: Bytes, lifetime: Duration) -> Result<Position, Error> {
+        self.reach()?.append(key, entry, lifetime).await
+    }
+
+    async fn read(
+        &self,
+        key: &str,
+        after: Position,
+        wait: Duration,
+    ) -> Result<Vec<(Position, Bytes)>, Error> {
+        let entries = self.0.read(key, after, wait).await;
+        self.reach().and(entries)
+    }
+
+    async fn trim(&self, key: &str, through: Position) -> Result<(), Error> {
+        self.reach()?.trim(key, through).await
+    }
+}
