@@ -23,7 +23,7 @@ pub enum Reply {
     Prompt(GetPromptResult),
     /// The handler waits for answers, and the client will retry with them.
     InputRequired(InputRequired),
-    /// One page of a list, encoded for the caller's revision already.
+    /// One page of a list or a custom method's result, encoded for the caller's revision already.
     Page(RawJson),
     /// Any other result. It may name its own `resultType`.
     Object(JsonObject),

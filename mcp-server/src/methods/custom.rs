@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tandem_mcp_core::protocol::round_key;
 use tandem_mcp_core::rpc::Notification;
 use tandem_mcp_core::{Method, RawJson, RawObject, Reply, Revision, RpcError};
 use tandem_mcp_transport::Sender;
@@ -40,7 +41,7 @@ impl Custom {
         let start = move |call: Call, _| -> BoxFuture<'static, _> {
             let params = call.params().decode().map_err(RpcError::invalid_params);
             let work = params.map(|params| handler(call, params));
-            Box::pin(async move { Ok(Reply::object(&work?.await?)?) })
+            Box::pin(async move { Ok(reply(&work?.await?)?) })
         };
         insert(&mut self.methods, method, Handler { start: Arc::new(start), blocking: false })
     }
@@ -58,6 +59,18 @@ impl Custom {
             Ok(Box::pin(handler(caller, params.decode()?)) as BoxFuture<'static, ()>)
         };
         insert(&mut self.notifications, name.into(), Arc::new(listener))
+    }
+}
+
+/// As it was encoded, since a JSON tree would round large numbers and reorder keys. Only a result
+/// with members that the encoder writes too must be taken apart.
+fn reply(result: &impl Serialize) -> Outcome {
+    let is_plain = |members: &RawObject| {
+        members.get(round_key::RESULT_TYPE).is_none() && members.get("_meta").is_none()
+    };
+    match RawJson::encode(result).and_then(RawObject::split) {
+        Ok(members) if is_plain(&members) => Ok(Reply::Page(members.to_json())),
+        _ => Reply::object(result),
     }
 }
 

@@ -1,7 +1,8 @@
 //! Calls that follow their tasks, and clients that have none.
 
 use tandem_mcp::middleware::Timeout;
-use tandem_mcp::{Error, JsonObject};
+use tandem_mcp::tasks::AsTask;
+use tandem_mcp::{Error, JsonObject, RawJson};
 
 use super::*;
 use crate::{assert_says, client, code};
@@ -98,6 +99,17 @@ async fn a_question_that_the_task_gives_up_is_withdrawn_from_the_user() {
         client().extension(FollowTasks).on_elicit(|_| std::future::pending::<ElicitResult>());
     let client = absent.connect(server(Tasks::new()).0).await.unwrap();
     assert_eq!(text(&client, "impatient").await.unwrap(), "false");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tasks_result_is_that_of_an_ordinary_call_to_the_letter() {
+    const EXACT: &str = r#"{"z":340282366920938463463374607431768211455,"a":1.10}"#;
+    let exact = Tool::new("exact").with(AsTask::new()).handler(|| async {
+        CallToolResult::default().structured_content(RawJson::parse(EXACT).unwrap())
+    });
+    let server = Server::builder("jobs", "1").extension(Tasks::new()).with(exact);
+    let task = start(&connect(server.build().unwrap()).await, "exact", json!({})).await;
+    assert_eq!(task.wait().await.unwrap().structured_content.unwrap().get(), EXACT);
 }
 
 #[tokio::test]
