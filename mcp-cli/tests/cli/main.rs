@@ -2,6 +2,7 @@
 
 mod commands;
 mod serve;
+mod tasks;
 
 use std::process::Stdio;
 use std::time::Duration;
