@@ -107,6 +107,7 @@ def real_client(sdk: Sdk, mode: str, transport: str, era: str) -> list[Row]:
     with deployed_as(mode) as deployment:
         plan = {
             "transport": transport,
+            "command": [],
             "url": f"http://{HOST}:{deployment.port}/{'sse' if transport == 'sse' else 'mcp'}",
             "handshake": era != NEWEST,
             "answer": steps.ANSWER,

@@ -1,5 +1,6 @@
 """Instances of `testbed` behind a round-robin nginx, and the Redis that they share. On loopback."""
 
+import getpass
 import os
 import resource
 import signal
@@ -18,6 +19,7 @@ PASSWORD = "interop-password"
 REPLAY = ["--stateless", "--secret", "5e" * 32]
 
 NGINX = """
+user USER;
 daemon off;
 master_process off;
 pid nginx.pid;
@@ -121,7 +123,7 @@ def deployed(
         folder, port = scratch(stack), free_port()
         servers = " ".join(f"server {HOST}:{instance.port};" for instance in instances)
         config = NGINX.replace("SERVERS", servers).replace("ADDRESS", f"{HOST}:{port}")
-        (folder / "nginx.conf").write_text(config)
+        (folder / "nginx.conf").write_text(config.replace("USER", getpass.getuser()))
         nginx: Command = [install.service("nginx"), "-e", "stderr", "-p", folder]
         Process(stack, [*nginx, "-c", folder / "nginx.conf"], port)
         yield Deployment(instances, port)
