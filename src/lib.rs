@@ -96,3 +96,7 @@ struct LimitsGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/hosts.md")]
 struct HostsGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/deployment.md")]
+struct DeploymentGuide;
