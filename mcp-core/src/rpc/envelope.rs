@@ -107,6 +107,10 @@ impl Envelope {
                     outcome: Ok(self.result.into_object("result", text)?),
                 }))
             }
+            // serde would also fill the fields from an array, by position.
+            (None, false, Some(error)) if !error.starts_with('{') => {
+                Err(invalid("`error`: expected an object"))
+            }
             (None, false, Some(error)) => {
                 let error = serde_json::from_str(error)
                     .map_err(|why| invalid(&format!("`error`: {why}")))?;

@@ -59,6 +59,12 @@ fn a_bad_frame_tells_what_it_was_meant_to_be() {
         ("5", Unknown, None, INVALID),
         (r#"{"jsonrpc":"2.0","id":1,"method":"m","params":{"#, Request, Some(1), PARSE),
         (r#"{"jsonrpc":"2.0","id":1,"method":"m"} {}"#, Request, Some(1), PARSE),
+        (
+            r#"{"jsonrpc":"2.0","method":"m","params":{"a":"\ud83d"},"id":1}"#,
+            Request,
+            Some(1),
+            PARSE,
+        ),
         (r#"{"jsonrpc":"1.0","id":1,"method":"m"}"#, Request, Some(1), INVALID),
         (r#"{"jsonrpc":"2.0","id":1,"id":2,"method":"m"}"#, Request, None, INVALID),
         (r#"{"jsonrpc":"2.0","id":null,"method":"m"}"#, Request, None, INVALID),
@@ -71,6 +77,7 @@ fn a_bad_frame_tells_what_it_was_meant_to_be() {
         ),
         (r#"{"jsonrpc":"2.0","id":1,"method":"m","params":{"_meta":5}}"#, Request, Some(1), PARAMS),
         (r#"{"jsonrpc":"2.0","method":"m","params":5}"#, Notification, None, PARAMS),
+        (r#"{"jsonrpc":"2.0","id":1,"error":[1]}"#, Response, Some(1), INVALID),
         (r#"{"jsonrpc":"2.0","id":1,"result":{},"error":{"code":1}}"#, Response, Some(1), INVALID),
     ];
     for (text, intent, id, code) in cases {

@@ -10,12 +10,12 @@ pub(crate) fn agrees_with_serde_json(bytes: &[u8]) {
     let json = without_byte_order_mark(bytes).trim_ascii();
     let is_json =
         str::from_utf8(json).is_ok_and(|json| serde_json::from_str::<IgnoredAny>(json).is_ok());
+    // No tree holds a lone surrogate, or a number such as 1e999.
+    let tree: Option<Value> = serde_json::from_slice(json).ok();
     match &decoded {
         Ok(_) => assert!(is_json, "{decoded:?}"),
-        Err(bad) => assert!(bad.error.code != RpcError::PARSE_ERROR || !is_json, "{bad:?}"),
+        Err(bad) => assert!(bad.error.code != RpcError::PARSE_ERROR || tree.is_none(), "{bad:?}"),
     }
-    // No tree holds a lone surrogate, or a number such as 1e999.
-    let tree = serde_json::from_slice(json).ok();
     compare(&decoded, tree.as_ref());
 }
 
