@@ -12,7 +12,7 @@ use syn::{
 use crate::options::{Options, description, text_of};
 use crate::parameter::{Parameter, take_attributes};
 
-const LISTING: &[&str] = &["name", "title", "description", "icon", "meta", "guard"];
+const LISTING: &[&str] = &["name", "title", "description", "icon", "meta", "guard", "scope"];
 const TOOL: &[&str] = &[
     "read_only",
     "destructive",

@@ -37,7 +37,7 @@ use crate::definition::{Definition, Kind};
 /// ```
 ///
 /// Each option calls the method of `Tool` that has its name, and a bare one passes `true`: `name`,
-/// `title`, `description`, `icon`, `meta("key", value)`, `guard`, `read_only`, `destructive`,
+/// `title`, `description`, `icon`, `meta("key", value)`, `guard`, `scope`, `read_only`, `destructive`,
 /// `idempotent`, `open_world`, `annotations`, `deny_unknown_fields`, `input_schema`,
 /// `output_schema`, `middleware` and `with`. `task` and `ui` stand for `with` of `tasks::AsTask`
 /// and `apps::Ui`, and need the features `tasks` and `apps`.
@@ -70,7 +70,7 @@ pub fn tool(options: TokenStream, function: TokenStream) -> TokenStream {
 /// ```
 ///
 /// After the URI, each option calls the method of `Resource` that has its name: `name`, `title`,
-/// `description`, `icon`, `meta("key", value)`, `guard`, `mime_type`, `size`, `annotations`,
+/// `description`, `icon`, `meta("key", value)`, `guard`, `scope`, `mime_type`, `size`, `annotations`,
 /// `cache`, `list` and `list_blocking`. Parameters are as in [`macro@tool`].
 #[proc_macro_attribute]
 pub fn resource(options: TokenStream, function: TokenStream) -> TokenStream {
@@ -93,7 +93,7 @@ pub fn resource(options: TokenStream, function: TokenStream) -> TokenStream {
 /// ```
 ///
 /// Each option calls the method of `Prompt` that has its name: `name`, `title`, `description`,
-/// `icon`, `meta("key", value)` and `guard`. Parameters are as in [`macro@tool`].
+/// `icon`, `meta("key", value)`, `guard` and `scope`. Parameters are as in [`macro@tool`].
 #[proc_macro_attribute]
 pub fn prompt(options: TokenStream, function: TokenStream) -> TokenStream {
     expand(Kind::Prompt, options, function)

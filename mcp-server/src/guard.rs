@@ -73,12 +73,34 @@ impl Access {
             for &item in items {
                 match guard.check(caller, item) {
                     Self::Hide => return Self::Hide,
-                    refusal @ Self::Refuse(_) if access == Self::Allow => access = refusal,
-                    _ => {}
+                    Self::Refuse(error) => access = access.and_refuse(error),
+                    Self::Allow => {}
                 }
             }
         }
         access
+    }
+
+    /// Refuses a caller who lacks one of `scopes`, or has not been authenticated.
+    pub fn require_scopes(caller: &Caller, scopes: &[impl AsRef<str>]) -> Self {
+        let has = |scope: &str| caller.principal().is_some_and(|known| known.has_scope(scope));
+        if scopes.iter().all(|scope| has(scope.as_ref())) {
+            return Self::Allow;
+        }
+        Self::Refuse(RpcError::insufficient_scope(scopes))
+    }
+
+    /// The first refusal stands, but missing scopes add up, so that one login gets them all.
+    fn and_refuse(self, error: RpcError) -> Self {
+        let Self::Refuse(first) = self else { return Self::Refuse(error) };
+        let (Some(mut scopes), Some(more)) = (first.required_scopes(), error.required_scopes())
+        else {
+            return Self::Refuse(first);
+        };
+        scopes.extend(more);
+        scopes.sort();
+        scopes.dedup();
+        Self::Refuse(RpcError::insufficient_scope(&scopes))
     }
 
     /// `unknown` is the error for something that does not exist.

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use tandem_mcp_transport::Error;
 use tandem_mcp_transport::http_server::Routes;
-pub use tandem_mcp_transport::http_server::{Http, HttpBody, HttpListener, HttpService};
+pub use tandem_mcp_transport::http_server::{
+    Authenticator, Denial, Http, HttpBody, HttpListener, HttpService,
+};
 
 use crate::Server;
 

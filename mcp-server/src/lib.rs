@@ -52,6 +52,6 @@ pub use error::{HandlerError, HandlerResult, OrMessage};
 pub use extension::{Extension, Need, ToolOption};
 pub use guard::{Access, Guard, Item};
 #[cfg(feature = "http")]
-pub use http::{Http, HttpBody, HttpListener, HttpService};
+pub use http::{Authenticator, Denial, Http, HttpBody, HttpListener, HttpService};
 use middleware::Middleware;
 pub use server::Server;

@@ -52,6 +52,8 @@ impl RpcError {
     /// The store that the server's instances share is down, so the request may be sent again
     /// later. This code is Tandem's own.
     pub const UNAVAILABLE: i64 = -31003;
+    /// The caller's token lacks a scope. This code is Tandem's own.
+    pub const INSUFFICIENT_SCOPE: i64 = -31004;
 
     /// An error with any code.
     pub fn new(code: i64, message: impl Into<String>) -> Self {
@@ -92,6 +94,19 @@ impl RpcError {
     /// The store that the server's instances share is down.
     pub fn unavailable() -> Self {
         Self::new(Self::UNAVAILABLE, "The server cannot reach its shared store. Try again shortly")
+    }
+
+    /// The request needs all of `scopes`. Over HTTP the client is challenged to get them, and may
+    /// then send the request again, so a handler returns this before it changes anything.
+    pub fn insufficient_scope(scopes: &[impl AsRef<str>]) -> Self {
+        let scopes: Vec<_> = scopes.iter().map(AsRef::as_ref).collect();
+        let message = format!("This needs a login with the scope {}", scopes.join(" "));
+        Self::new(Self::INSUFFICIENT_SCOPE, message).data(json!({ "requiredScopes": scopes }))
+    }
+
+    /// The scopes that an [`insufficient_scope`](Self::insufficient_scope) error asks for.
+    pub fn required_scopes(&self) -> Option<Vec<String>> {
+        self.detail("requiredScopes").filter(|_| self.code == Self::INSUFFICIENT_SCOPE)
     }
 
     /// There is no resource at `uri`. The encoder picks the code for the peer's revision.

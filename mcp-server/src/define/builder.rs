@@ -110,6 +110,15 @@ macro_rules! listing_methods {
             self
         }
 
+        /// Lets only callers use this who have these scopes, which spaces separate. It is listed to
+        /// all, so that a client can ask its user for them.
+        pub fn scope(self, scopes: &str) -> Self {
+            let scopes: Vec<_> = scopes.split_whitespace().map(str::to_owned).collect();
+            self.guard(move |caller: &crate::Caller, _: crate::Item<'_>| {
+                crate::Access::require_scopes(caller, &scopes)
+            })
+        }
+
         /// Adds a guard, which decides for each caller whether this is seen and may be used.
         pub fn guard(mut self, guard: impl crate::Guard) -> Self {
             self.guards.push(std::sync::Arc::new(guard));

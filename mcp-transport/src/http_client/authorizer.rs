@@ -1,3 +1,5 @@
+use std::net::IpAddr;
+
 use async_trait::async_trait;
 use http::{HeaderMap, Method, StatusCode};
 
@@ -36,6 +38,8 @@ pub struct Challenge<'a> {
     pub status: StatusCode,
     /// The reply's headers.
     pub headers: &'a HeaderMap,
+    /// The address that the reply came from, unless it came through a proxy.
+    pub peer: Option<IpAddr>,
     /// How often this request has been refused before.
     pub retries: u32,
 }

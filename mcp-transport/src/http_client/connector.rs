@@ -2,15 +2,19 @@
 
 use std::error::Error as StdError;
 use std::fmt;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response, Uri};
+use futures_util::future::BoxFuture;
+use http::{Extensions, Request, Response, Uri};
 use hyper::rt::{Read, Write};
 use hyper_rustls::{ConfigBuilderExt, HttpsConnector};
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::dns::{GaiResolver, Name};
 use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::legacy::connect::{Connection, HttpConnector, HttpInfo};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use rustls::ClientConfig;
 use rustls::crypto::CryptoProvider;
@@ -25,8 +29,14 @@ type BoxError = Box<dyn StdError + Send + Sync>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) trait Io: Read + Write + Send + Unpin {}
-impl<T: Read + Write + Send + Unpin> Io for T {}
+pub(super) trait Io: Read + Write + Connection + Send + Unpin {
+    fn peer(&self) -> Option<IpAddr> {
+        let mut extras = Extensions::new();
+        self.connected().get_extras(&mut extras);
+        extras.get::<HttpInfo>().map(|info| info.remote_addr().ip())
+    }
+}
+impl<T: Read + Write + Connection + Send + Unpin> Io for T {}
 
 /// How HTTP servers are reached.
 ///
@@ -43,6 +53,7 @@ impl<T: Read + Write + Send + Unpin> Io for T {}
 pub struct HttpClient {
     tls: Option<Arc<ClientConfig>>,
     proxy: Proxy,
+    addresses: Option<Arc<[IpAddr]>>,
 }
 
 #[derive(Clone, Default)]
@@ -75,9 +86,16 @@ impl HttpClient {
         Self { proxy: Proxy::Never, ..self }
     }
 
+    /// Takes these addresses for the server's name rather than looking it up, so that those which
+    /// have been checked are those which are used. A proxy looks names up by itself.
+    pub fn resolve_to(self, addresses: impl IntoIterator<Item = IpAddr>) -> Self {
+        Self { addresses: Some(addresses.into_iter().collect()), ..self }
+    }
+
     /// Sends one request to an absolute URL, and reads a reply of at most `limit` bytes.
     ///
-    /// It follows no redirect. Only connecting has a timeout.
+    /// It follows no redirect. Only connecting has a timeout. The reply's extensions have the
+    /// server's [`IpAddr`], unless it came through a proxy.
     pub async fn fetch(
         &self,
         request: Request<Bytes>,
@@ -87,7 +105,10 @@ impl HttpClient {
         let url = parse_url(&head.uri.to_string())?;
         let pool = Pool::new(self.clone(), &url)?;
         let response = pool.send(head.method, &pool.place(url)?, head.headers, body).await?;
-        let (head, body) = response.into_parts();
+        let (mut head, body) = response.into_parts();
+        if let Some(peer) = body.peer() {
+            head.extensions.insert(peer);
+        }
         Ok(Response::from_parts(head, body.collect(limit).await?))
     }
 
@@ -121,7 +142,8 @@ impl HttpClient {
         origin: &Uri,
         proxy: Option<&Intercept>,
     ) -> Result<Box<dyn Io>, BoxError> {
-        let mut tcp = HttpConnector::new();
+        let given = self.addresses.clone().filter(|_| proxy.is_none());
+        let mut tcp = HttpConnector::new_with_resolver(Resolver { given });
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(Duration::from_secs(60)));
@@ -153,6 +175,32 @@ impl HttpClient {
             return Ok(config.clone());
         }
         SYSTEM.get_or_try_init(|| async { tokio::task::spawn_blocking(load).await? }).await.cloned()
+    }
+}
+
+#[derive(Clone)]
+struct Resolver {
+    given: Option<Arc<[IpAddr]>>,
+}
+
+impl Service<Name> for Resolver {
+    type Response = std::vec::IntoIter<SocketAddr>;
+    type Error = std::io::Error;
+    type Future = BoxFuture<'static, std::io::Result<Self::Response>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<std::io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, name: Name) -> Self::Future {
+        let given = self.given.clone();
+        Box::pin(async move {
+            let addresses: Vec<_> = match given {
+                Some(given) => given.iter().map(|&address| (address, 0).into()).collect(),
+                None => GaiResolver::new().call(name).await?.collect(),
+            };
+            Ok(addresses.into_iter())
+        })
     }
 }
 

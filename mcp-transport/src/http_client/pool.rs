@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -51,6 +52,7 @@ pub(super) struct Place {
 struct Connection {
     requests: http1::SendRequest<Full<Bytes>>,
     driver: Option<http1::Connection<Box<dyn Io>, Full<Bytes>>>,
+    peer: Option<IpAddr>,
 }
 
 /// A reply's body. Read to its end, it gives the connection back.
@@ -159,10 +161,12 @@ impl Pool {
             let problem = format!("cannot connect to {}{route}", self.origin);
             Error::caused_by(ErrorKind::Transport, problem, cause)
         };
-        let io = self.client.connect(&self.origin, self.proxy.as_ref()).await;
-        let handshake = http1::Builder::new().writev(false).handshake(io.map_err(unreachable)?);
+        let io =
+            self.client.connect(&self.origin, self.proxy.as_ref()).await.map_err(unreachable)?;
+        let peer = io.peer().filter(|_| self.proxy.is_none());
+        let handshake = http1::Builder::new().writev(false).handshake(io);
         let (requests, driver) = handshake.await.map_err(broke)?;
-        Ok(Box::new(Connection { requests, driver: Some(driver) }))
+        Ok(Box::new(Connection { requests, driver: Some(driver), peer }))
     }
 }
 
@@ -193,6 +197,11 @@ fn broke(cause: hyper::Error) -> Error {
 }
 
 impl Body {
+    /// The server's address, unless a proxy stands between.
+    pub(super) fn peer(&self) -> Option<IpAddr> {
+        self.lease.as_ref()?.0.peer
+    }
+
     pub(super) async fn collect(mut self, limit: usize) -> Result<Bytes, Error> {
         let check = |size: usize| if size > limit { Err(too_large(limit)) } else { Ok(()) };
         check(self.incoming.size_hint().lower().try_into().unwrap_or(usize::MAX))?;

@@ -76,6 +76,7 @@ impl Remote {
                         sent: &sent,
                         status: response.status(),
                         headers: response.headers(),
+                        peer: response.body().peer(),
                         retries,
                     });
                     if !again.await? {

@@ -4,6 +4,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
+use super::Authenticator;
 use crate::Service;
 use crate::cluster::Store;
 
@@ -29,6 +30,7 @@ pub struct Http {
     pub(super) rest: Vec<(String, Option<Arc<dyn Service>>)>,
     pub(super) public_urls: Vec<String>,
     pub(super) allowed_origins: Vec<String>,
+    pub(super) authenticator: Option<Arc<dyn Authenticator>>,
     pub(super) max_sessions: usize,
     pub(super) session_idle_timeout: Duration,
     pub(super) resume_size: usize,
@@ -60,6 +62,7 @@ impl Http {
             rest: Vec::new(),
             public_urls: Vec::new(),
             allowed_origins: Vec::new(),
+            authenticator: None,
             max_sessions: 100_000,
             session_idle_timeout: Duration::from_secs(24 * 60 * 60),
             resume_size: 64 << 20,
@@ -120,6 +123,12 @@ impl Http {
     pub fn allow_origin(mut self, origin: impl Into<String>) -> Self {
         self.allowed_origins.push(origin.into());
         self
+    }
+
+    /// Lets only those requests pass, on every route, whose sender `authenticator` knows.
+    pub fn authenticator(mut self, authenticator: impl Authenticator) -> Self {
+        self.public_urls.extend(authenticator.public_url().map(str::to_owned));
+        Self { authenticator: Some(Arc::new(authenticator)), ..self }
     }
 
     /// The most sessions. To make room, those that have been idle longest are ended.

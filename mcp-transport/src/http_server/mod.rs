@@ -1,5 +1,6 @@
 //! The server's end of Streamable HTTP, HTTP+SSE and REST.
 
+mod authenticator;
 mod config;
 mod endpoint;
 mod events;
@@ -18,6 +19,7 @@ mod shared;
 mod sse;
 mod streamable;
 
+pub use authenticator::{Authenticator, Denial};
 pub use config::Http;
 pub use listener::HttpListener;
 pub use response::HttpBody;

@@ -128,6 +128,10 @@ impl Refusal {
         (self.0.status, self.0.error)
     }
 
+    pub(super) fn error(&self) -> &RpcError {
+        &self.0.error
+    }
+
     /// As a JSON-RPC error.
     pub(super) fn into_response(self) -> Response {
         let body = Message::error(self.0.id.as_ref(), &self.0.error);

@@ -49,6 +49,9 @@ impl Endpoint {
             Some(body) => call_tool(&intake, &parse_call(&body)?).await,
             None => list_tools(&intake).await,
         };
+        if let Err(error) = &reply {
+            self.check_scope_error(error)?;
+        }
         let reply = reply.unwrap_or_else(|error| RestReply::failure(error.message));
         Ok(response::json(StatusCode::OK, encode(&reply)))
     }

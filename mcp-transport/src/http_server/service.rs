@@ -87,14 +87,19 @@ impl Endpoint {
             Ok(page) => page,
             Err(refusal) => return refuse(refusal),
         };
-        let answer = match (self.origins.check_host(&parts), Head { parts, peer }) {
-            (Err(refusal), _) => Err(refusal),
-            _ if self.closing.is_raised() => Err(Refusal::with_error(
+        let answered = match (self.origins.check_host(&parts), &self.config.authenticator) {
+            (Err(refusal), _) => Some(Err(refusal)),
+            _ if self.closing.is_raised() => Some(Err(Refusal::with_error(
                 StatusCode::SERVICE_UNAVAILABLE,
                 RpcError::overloaded("The server is stopping. Try again later"),
-            )),
-            (_, head) if head.parts.method == Method::OPTIONS => Ok(origin::preflight(&head.parts)),
-            (_, head) => match route {
+            ))),
+            _ if parts.method == Method::OPTIONS => Some(Ok(origin::preflight(&parts))),
+            (_, Some(asked)) => Box::pin(self.admit(&**asked, &mut parts)).await.transpose(),
+            (_, None) => None,
+        };
+        let answer = match (answered, Head { parts, peer }) {
+            (Some(answer), _) => answer,
+            (None, head) => match route {
                 Route::Streamable => self.streamable(head, body).await,
                 Route::Sse => Box::pin(self.sse(head, body)).await,
                 Route::Rest(service) => Box::pin(self.rest(service, head, body)).await,

@@ -5,18 +5,21 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{Method, StatusCode};
 use http_body::Body;
-use tandem_mcp_core::rpc::Frame;
+use tandem_mcp_core::rpc::{Frame, Request};
 
 use super::endpoint::Endpoint;
 use super::events::EventStream;
+use super::exchange::Exchange;
 use super::media::{Accepts, not_acceptable};
 use super::response::{self, Refusal, Response};
 use super::service::Head;
 use super::sessions::{HttpSession, InUse};
 use crate::cluster::InstanceId;
-use crate::{Queue, Scope, Session, SessionId, TransportContext, TransportKind, receive};
+use crate::intake::Intake;
+use crate::{Queue, Scope, Sender, Session, SessionId, TransportContext, TransportKind, receive};
 
 const SESSION_PARAMETER: &str = "sessionId=";
 const INSTANCE_PARAMETER: &str = "instance=";
@@ -78,7 +81,11 @@ impl Endpoint {
         let transport = head.into_context(TransportKind::Sse);
         match self.shared.as_ref().zip(host) {
             Some((shared, host)) if host != shared.cluster.instance() => {
-                shared.forward_sse_post(host, id, &transport, bytes).await?;
+                if let Err(refusal) = shared.forward_sse_post(host, id, &transport, bytes).await {
+                    // A refusal comes back without its headers.
+                    self.check_scope_error(refusal.error())?;
+                    return Err(refusal);
+                }
             }
             _ => self.take_sse_post(id, transport, bytes).await?,
         }
@@ -96,10 +103,38 @@ impl Endpoint {
         let channel = session.channel().expect("the session opened with its stream");
         channel.holds_less_than(limits.message_size).await;
 
-        let frame = Frame::decode(bytes, limits.json_depth);
+        let sender = self.sender(transport, Scope::Session(session));
+        let frame = match Frame::decode(bytes, limits.json_depth) {
+            Ok(Frame::Request(request)) if self.config.authenticator.is_some() => {
+                return self.start_or_challenge(&sender, request, channel);
+            }
+            frame => frame,
+        };
         let refusal = frame.as_ref().err().map(|bad| Refusal::from(bad.error.clone()));
-        receive(&self.service, &self.sender(transport, Scope::Session(session)), frame, &channel);
+        receive(&self.service, &sender, frame, &channel);
         refusal.map_or(Ok(()), Err)
+    }
+
+    /// Only the POST's own status can ask for a scope, so the request starts before that is sent.
+    fn start_or_challenge(
+        &self,
+        sender: &Sender,
+        request: Request,
+        channel: Arc<Queue>,
+    ) -> Result<(), Refusal> {
+        let id = request.id.clone();
+        let exchange = Exchange::start(&Intake { service: &self.service, sender }, request, true);
+        let first = exchange.take().now_or_never().unwrap_or_default();
+        self.check_scope(&first).map_err(|refusal| refusal.answering(Some(&id)))?;
+        first.messages.into_iter().for_each(|message| _ = channel.push(message));
+        tokio::spawn(async move {
+            let exchange = exchange;
+            while let Some(messages) = exchange.queue.next_batch().await {
+                messages.into_iter().for_each(|message| _ = channel.push(message));
+                channel.room().await;
+            }
+        });
+        Ok(())
     }
 }
 

@@ -144,6 +144,7 @@ impl Endpoint {
             None => tokio::time::timeout(keep_alive, exchange.take()).await.unwrap_or_default(),
         };
         std::mem::forget(unheard);
+        self.check_scope(&taken)?;
         let new_session = session.as_ref().filter(|_| opens_session && taken.reply == Some(Ok(())));
         let new_session = match (new_session, &self.shared) {
             (Some(session), Some(shared)) => Some(Box::pin(shared.save(session)).await?),

@@ -53,7 +53,7 @@ impl Shared {
         transport: &TransportContext,
         body: Bytes,
     ) -> Result<(), Refusal> {
-        let headers = headers_of(transport).iter().filter(|(name, _)| !CREDENTIALS.contains(name));
+        let headers = headers_of(transport).iter().filter(|header| !is_credential(header));
         let as_text = |(name, value): (&HeaderName, &HeaderValue)| {
             Some((name.to_string(), String::from_utf8(value.as_bytes().to_vec()).ok()?))
         };
@@ -101,10 +101,14 @@ async fn deliver(endpoint: Option<&Endpoint>, post: Post) -> Result<(), Refusal>
             headers.append(name, value);
         }
     }
-    let credentials = headers_of(&opening).iter().filter(|(name, _)| CREDENTIALS.contains(name));
+    let credentials = headers_of(&opening).iter().filter(is_credential);
     headers.extend(credentials.map(|(name, value)| (name.clone(), value.clone())));
     let transport = opening.for_later_request(headers, post.caller.map(Caller::into_principal));
     endpoint.take_sse_post(&post.session.to_string(), transport, post.body.into()).await
+}
+
+fn is_credential((name, value): &(&HeaderName, &HeaderValue)) -> bool {
+    CREDENTIALS.contains(name) || value.is_sensitive()
 }
 
 impl Caller {
