@@ -6,6 +6,8 @@
 pub use async_trait::async_trait;
 pub use futures_util::stream;
 pub use serde_json::{self, json};
+#[cfg(feature = "auth")]
+pub use tandem_mcp_auth as auth;
 #[cfg(feature = "host")]
 pub use tandem_mcp_client::host::{self, Host};
 #[cfg(feature = "client")]

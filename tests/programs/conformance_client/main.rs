@@ -2,8 +2,10 @@
 //!
 //! The suite names the scenario and the revision in environment variables.
 
+#[cfg(feature = "auth")]
+mod auth;
 #[cfg(feature = "skills")]
-mod conformance_skills;
+mod skills;
 
 use std::env;
 
@@ -21,13 +23,16 @@ async fn main() -> Result<()> {
         Err(_) => Revision::LATEST,
     };
 
-    let client = Client::builder("conformance_client", "1.0.0")
+    let builder = Client::builder("conformance_client", "1.0.0")
         .revisions(Revision::ALL.iter().copied().filter(|&revision| revision <= newest))
         .on_elicit(|_| ElicitResult::accept(json!({})))
         .on_sample(|_| SampleResult::answer("scripted", "Hello"))
-        .roots([Root::new("file:///project")])
-        .connect(url)
-        .await?;
+        .roots([Root::new("file:///project")]);
+    #[cfg(feature = "auth")]
+    if scenario.starts_with("auth/") {
+        return auth::play(&scenario, &url, builder).await;
+    }
+    let client = builder.connect(url).await?;
     let outcome = play(&scenario, &client).await;
     client.close().await;
     outcome
@@ -36,7 +41,7 @@ async fn main() -> Result<()> {
 async fn play(scenario: &str, client: &Client) -> Result<()> {
     #[cfg(feature = "skills")]
     if scenario.starts_with("sep-2640-") {
-        return conformance_skills::play(scenario, client).await;
+        return skills::play(scenario, client).await;
     }
     let tools = client.list_tools().await?;
     let call_each = async |arguments: Value| -> Result<()> {

@@ -1,0 +1,74 @@
+//! [DPoP](https://www.rfc-editor.org/rfc/rfc9449): proofs that a token's sender holds its key.
+
+use std::collections::HashMap;
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use oauth2::CsrfToken;
+use parking_lot::Mutex;
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as P256, EcdsaKeyPair, KeyPair};
+use serde_json::json;
+use tandem_mcp_transport::Error;
+use url::{Position, Url};
+
+use super::PrivateKey;
+use crate::crypto::fingerprint;
+use crate::web::secret_header;
+use crate::{now, unauthorized};
+
+pub(super) const PROOF: HeaderName = HeaderName::from_static("dpop");
+pub(super) const NONCE_WANTED: &str = "use_dpop_nonce";
+
+/// The last nonce from each origin: the server's, and its issuer's.
+#[derive(Default)]
+pub(super) struct Nonces(Mutex<HashMap<url::Origin, String>>);
+
+impl Nonces {
+    /// Whether this reply from `url` has a nonce.
+    pub(super) fn note(&self, url: &Url, headers: &HeaderMap) -> bool {
+        let nonce = headers.get("dpop-nonce").and_then(|nonce| nonce.to_str().ok());
+        nonce.map(|nonce| self.0.lock().insert(url.origin(), nonce.to_owned())).is_some()
+    }
+}
+
+/// A key in the form that is stored.
+pub(super) fn new_key() -> Result<String, Error> {
+    let key = EcdsaKeyPair::generate_pkcs8(&P256, &SystemRandom::new());
+    Ok(BASE64_STANDARD.encode(key.map_err(|_| unauthorized("the system gives no randomness"))?))
+}
+
+/// The proof for one request.
+pub(super) fn proof(
+    key: &str,
+    method: &Method,
+    url: &Url,
+    token: Option<&str>,
+    nonces: &Nonces,
+) -> Result<HeaderValue, Error> {
+    let key = BASE64_STANDARD.decode(key).unwrap_or_default();
+    let pair = EcdsaKeyPair::from_pkcs8(&P256, &key, &SystemRandom::new())
+        .map_err(|_| unauthorized("the stored DPoP key is damaged; log in again"))?;
+    // An uncompressed point: a tag, and then the two coordinates.
+    let (x, y) = pair.public_key().as_ref()[1..].split_at(32);
+    let [x, y] = [x, y].map(|coordinate| BASE64_URL_SAFE_NO_PAD.encode(coordinate));
+    let jwk = serde_json::from_value(json!({"kty": "EC", "crv": "P-256", "x": x, "y": y})).ok();
+    let header = Header { typ: Some("dpop+jwt".to_owned()), jwk, ..Header::default() };
+
+    let mut claims = json!({
+        "jti": CsrfToken::new_random().secret(),
+        "htm": method.as_str(),
+        "htu": url[..Position::AfterPath],
+        "iat": now(),
+    });
+    if let Some(token) = token {
+        claims["ath"] = fingerprint(token).into();
+    }
+    if let Some(nonce) = nonces.0.lock().get(&url.origin()) {
+        claims["nonce"] = nonce.as_str().into();
+    }
+    let key = PrivateKey::new(EncodingKey::from_ec_der(&key), Algorithm::ES256);
+    secret_header(key.sign(header, &claims)?)
+}

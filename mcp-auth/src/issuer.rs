@@ -1,0 +1,73 @@
+//! An authorization server's [metadata](https://modelcontextprotocol.io/specification/2026-07-28/basic/authorization/authorization-server-discovery#authorization-server-metadata-discovery).
+
+use serde::Deserialize;
+use tandem_mcp_transport::Error;
+
+use crate::unauthorized;
+use crate::web::{Search, Web, parse_url, printable, well_known};
+
+/// Identifiers stay strings, because parsing a URL can add a slash to it.
+#[derive(Clone, Default, Deserialize)]
+pub(crate) struct Issuer {
+    #[serde(rename = "issuer")]
+    pub(crate) id: String,
+    pub(crate) authorization_endpoint: Option<String>,
+    pub(crate) token_endpoint: Option<String>,
+    pub(crate) registration_endpoint: Option<String>,
+    pub(crate) revocation_endpoint: Option<String>,
+    pub(crate) introspection_endpoint: Option<String>,
+    pub(crate) jwks_uri: Option<String>,
+    pub(crate) scopes_supported: Option<Vec<String>>,
+    pub(crate) grant_types_supported: Option<Vec<String>>,
+    pub(crate) code_challenge_methods_supported: Option<Vec<String>>,
+    pub(crate) token_endpoint_auth_methods_supported: Option<Vec<String>>,
+    pub(crate) dpop_signing_alg_values_supported: Option<Vec<String>>,
+    pub(crate) client_id_metadata_document_supported: Option<bool>,
+    pub(crate) authorization_response_iss_parameter_supported: Option<bool>,
+}
+
+impl Issuer {
+    pub(crate) async fn discover(web: &Web, id: &str) -> Result<Self, Error> {
+        match Self::find(web, id).await? {
+            Ok(found) if found.id == id => Ok(found),
+            Ok(found) => Err(found.is_not(id)),
+            Err(tried) => Err(unauthorized(format!(
+                "the authorization server {} has no metadata; tried {tried}",
+                printable(id)
+            ))),
+        }
+    }
+
+    /// The caller must check that what is found is about `id`.
+    pub(crate) async fn find(web: &Web, id: &str) -> Result<Search<Self>, Error> {
+        let url = parse_url(id)?;
+        let mut candidates = vec![
+            well_known(&url, "oauth-authorization-server"),
+            well_known(&url, "openid-configuration"),
+            format!("{}/.well-known/openid-configuration", url.as_str().trim_end_matches('/')),
+        ];
+        candidates.dedup();
+        web.find(&candidates).await
+    }
+
+    pub(crate) fn is_not(&self, id: &str) -> Error {
+        unauthorized(format!(
+            "the metadata of the authorization server `{}` is that of `{}`; the two must be the \
+             same, to the last slash",
+            printable(id),
+            printable(&self.id)
+        ))
+    }
+
+    /// An endpoint that the task at hand cannot do without.
+    pub(crate) fn needs<'a>(&self, name: &str, url: &'a Option<String>) -> Result<&'a str, Error> {
+        url.as_deref().ok_or_else(|| {
+            unauthorized(format!("the metadata of {} has no `{name}`", printable(&self.id)))
+        })
+    }
+}
+
+/// Whether a list of the metadata is there and has `value`.
+pub(crate) fn lists(list: &Option<Vec<String>>, value: &str) -> bool {
+    list.iter().flatten().any(|listed| listed == value)
+}

@@ -1,0 +1,80 @@
+//! What the client makes of metadata.
+
+use axum::routing::get;
+use http::StatusCode;
+use serde_json::json;
+use tandem_mcp::auth::{Jwt, OAuth};
+use tandem_mcp::client::HttpClient;
+
+use crate::issuer::{Issuer, browse, serve};
+use crate::notes::{Notes, assert_says, connect, name_at};
+
+const PAGE: &str = "<!doctype html><title>Welcome</title>";
+
+#[tokio::test]
+async fn identifiers_neither_gain_nor_lose_a_slash() {
+    for slash in ["", "/"] {
+        let issuer = Issuer::start().await;
+        let id = format!("{}{slash}", issuer.url);
+        issuer.script().metadata["issuer"] = json!(id);
+        let notes = Notes::accepting(|| Jwt::issued_by(&id)).await;
+        assert_eq!(name_at(notes.oauth()).await, "ada");
+        for path in ["/authorize", "/token"] {
+            assert_eq!(issuer.requests(path)[0]["resource"], notes.origin);
+        }
+    }
+    let (issuer, notes) = Notes::with_issuer().await;
+    issuer.script().metadata["issuer"] = json!(format!("{}/", issuer.url));
+    assert_says(connect(notes.oauth()).await, &["to the last slash"]);
+}
+
+#[tokio::test]
+async fn a_web_page_at_a_well_known_path_is_passed_over_and_listed() {
+    let (first, second) =
+        ("/.well-known/oauth-authorization-server", "/.well-known/openid-configuration");
+    let (issuer, notes) = Notes::with_issuer().await;
+    issuer.answer(first, 200, PAGE);
+    assert_eq!(name_at(notes.oauth()).await, "ada");
+    issuer.answer(second, 404, PAGE);
+    let tried = format!("{0}{first} (not JSON), {0}{second} (HTTP 404", issuer.url);
+    assert_says(connect(notes.oauth()).await, &[&tried]);
+}
+
+#[tokio::test]
+async fn an_issuer_without_pkce_or_with_another_scheme_gets_no_login() {
+    for (field, value, words) in [
+        ("code_challenge_methods_supported", json!(["plain"]), "PKCE"),
+        ("authorization_endpoint", json!("file:///login.html"), "only https://"),
+    ] {
+        let (issuer, notes) = Notes::with_issuer().await;
+        issuer.script().metadata[field] = value;
+        let oauth = notes.oauth().open_with(async |url| panic!("{url} was opened"));
+        assert_says(connect(oauth).await, &[words]);
+    }
+}
+
+/// The "remote" server is a mock that poses as a proxy, and the private address is our own issuer.
+#[tokio::test]
+async fn a_remote_server_cannot_point_at_a_private_address() {
+    let issuer = Issuer::start().await;
+    let challenge = format!(r#"Bearer resource_metadata="{}/inner""#, issuer.url);
+    let remote = async move || (StatusCode::UNAUTHORIZED, [("www-authenticate", challenge)]);
+    let proxy = serve(|_| axum::Router::new().fallback(remote)).await;
+    let oauth = OAuth::new("http://remote.invalid/mcp").http_client(HttpClient::new().proxy(proxy));
+    assert_says(connect(oauth.open_with(browse)).await, &["/inner is refused", "private network"]);
+}
+
+#[tokio::test]
+async fn metadata_for_another_resource_is_refused() {
+    let issuer = Issuer::start().await;
+    for path in ["/other", "/mc", "/mcp/deeper"] {
+        let origin = serve(|origin| {
+            let metadata = json!({"resource": format!("{origin}{path}"), "authorization_servers": [issuer.url]});
+            axum::Router::new()
+                .route("/.well-known/oauth-protected-resource/mcp", get(metadata.to_string()))
+                .fallback(StatusCode::UNAUTHORIZED)
+        });
+        let oauth = OAuth::new(format!("{}/mcp", origin.await)).open_with(browse);
+        assert_says(connect(oauth).await, &["another resource"]);
+    }
+}
