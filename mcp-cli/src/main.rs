@@ -4,6 +4,7 @@ mod arguments;
 mod check;
 mod form;
 mod list;
+mod login;
 mod pin;
 mod request;
 mod schema;
@@ -56,6 +57,10 @@ enum Command {
     Check(check::Options),
     /// Puts the servers behind one endpoint: stdio, or HTTP
     Serve(serve::Options),
+    /// Logs in to an HTTP server, and keeps the tokens for the other commands
+    Login(login::Options),
+    /// Removes and revokes a server's tokens
+    Logout,
 }
 
 /// It returns rather than exits, since dropping the runtime ends any child that is left.
@@ -91,6 +96,8 @@ async fn run(command: Command, servers: &Servers, output: Output) -> anyhow::Res
         Command::Pin(options) => pin::run(options, servers, output).await,
         Command::Check(options) => check::run(options, servers, output).await,
         Command::Serve(options) => serve::run(options, servers).await,
+        Command::Login(options) => login::login(options, servers).await,
+        Command::Logout => login::logout(servers).await,
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use parking_lot::Mutex;
+use tandem_mcp::auth::{FileStore, stored_logins};
 use tandem_mcp::host::{Catalogue, Config, HostBuilder, ServerConfig};
 use tandem_mcp::{Client, ClientBuilder, Host, HttpTransport, Revision};
 
@@ -120,6 +121,10 @@ impl Servers {
     /// What every command's host starts from. No lock binds it yet.
     pub(crate) fn builder(&self, config: Config) -> HostBuilder {
         let mut builder = Host::builder(config).max_result_size(None);
+        // Without a home folder there are no logins, and open servers should still work.
+        if let Ok(store) = FileStore::for_user() {
+            builder = builder.endpoint(stored_logins(store));
+        }
         if self.verbose {
             builder = builder.program(|server, program| {
                 let server = server.to_owned();

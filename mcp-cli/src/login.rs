@@ -1,0 +1,78 @@
+//! `tandem login` and `tandem logout`.
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use tandem_mcp::auth::{FileStore, OAuth, open_browser};
+
+use crate::servers::Servers;
+use crate::terminal;
+
+/// Not an option, since other users can read a command line.
+const SECRET_VARIABLE: &str = "TANDEM_CLIENT_SECRET";
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// A scope to ask for, beside those that the server names
+    #[arg(long)]
+    scope: Vec<String>,
+    /// A registered client's id; its secret, if any, goes in TANDEM_CLIENT_SECRET
+    #[arg(long, value_name = "ID")]
+    client_id: Option<String>,
+    /// The URL of a client metadata document, to be the client's id
+    #[arg(long, value_name = "URL")]
+    client_metadata_url: Option<String>,
+    /// Where the browser comes back to [default: a free port of 127.0.0.1]
+    #[arg(long, value_name = "URI")]
+    redirect_uri: Option<String>,
+    /// The only authorization server to use, trusted even in a private network
+    #[arg(long, value_name = "URL")]
+    issuer: Option<String>,
+    /// Only print the login page's URL
+    #[arg(long)]
+    no_browser: bool,
+}
+
+pub(crate) async fn login(options: Options, servers: &Servers) -> Result<()> {
+    let Options { scope, client_id, client_metadata_url, redirect_uri, issuer, no_browser } =
+        options;
+    let show = move |url: String| async move {
+        terminal::note(format_args!("Log in at {url}"));
+        if !no_browser && open_browser(url).await.is_err() {
+            terminal::note(format_args!("No browser opens, so open that URL by hand"));
+        }
+        Ok(())
+    };
+    let store = FileStore::for_user()?;
+    let oauth = OAuth::new(url_of(servers)?).store(store.clone()).client_name("tandem");
+    let oauth = client_id.into_iter().fold(oauth.scopes(scope).open_with(show), OAuth::client_id);
+    let oauth = std::env::var(SECRET_VARIABLE).into_iter().fold(oauth, OAuth::client_secret);
+    let oauth = client_metadata_url.into_iter().fold(oauth, OAuth::client_metadata_url);
+    let oauth = redirect_uri.into_iter().fold(oauth, OAuth::redirect_uri);
+    issuer.into_iter().fold(oauth, OAuth::issuer).login().await?;
+    terminal::note(format_args!("Logged in; the tokens are in {}", store.path().display()));
+    Ok(())
+}
+
+pub(crate) async fn logout(servers: &Servers) -> Result<()> {
+    let was_in = OAuth::new(url_of(servers)?).store(FileStore::for_user()?).logout().await?;
+    terminal::note(format_args!(
+        "{}",
+        if was_in { "Logged out" } else { "You were not logged in" }
+    ));
+    Ok(())
+}
+
+fn url_of(servers: &Servers) -> Result<String> {
+    let config = servers.read()?;
+    let is_named = |name: &str| servers.server.as_ref().is_none_or(|wanted| wanted == name);
+    let named: Vec<_> = config.servers().filter(|(name, _)| is_named(name)).collect();
+    if let [(_, Err(problem))] = named[..] {
+        return Err(problem.clone().into());
+    }
+    let mut urls = named.into_iter().filter_map(|(_, server)| server.ok()?.address());
+    let url = urls.next().context("logins are for HTTP servers, and none is named")?;
+    if urls.next().is_some() {
+        bail!("the config has several HTTP servers; choose one with --server NAME");
+    }
+    Ok(url.to_owned())
+}
