@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 
-from . import cluster, conformance, costs, extensions, hosts, install, peers, schemas
+from . import cluster, conformance, costs, extensions, hosts, install, oauth, peers, schemas
 from .table import Check, run_checks
 
 # To add a part, write a module with a `checks` function and name it here.
@@ -15,6 +15,7 @@ PARTS: dict[str, Callable[[], Iterable[Check]]] = {
     "extensions": extensions.checks,
     "peers": peers.checks,
     "hosts": hosts.checks,
+    "oauth": oauth.checks,
     "schemas": schemas.checks,
     "cluster": cluster.checks,
     "controls": peers.controls,

@@ -7,7 +7,6 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
-from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
@@ -15,12 +14,13 @@ from . import install
 from .processes import HOST, Command, free_port, output_of, serving
 from .table import Check, Row
 
-# Scenarios for features that are not built. Nothing else may fail or warn.
-WAITING = ["auth/*"]
 # The suite itself has no way to run this one yet.
 ALWAYS_SKIPPED = ["tasks-status-notifications"]
 
 REVISIONS = ["2025-11-25", "2026-07-28"]
+
+# The suite has no requirements for 2025-03-26, which these are for.
+FALLBACKS = ["auth/2025-03-26-oauth-metadata-backcompat", "auth/2025-03-26-oauth-endpoint-fallback"]
 
 
 def checks() -> Iterator[Check]:
@@ -28,6 +28,7 @@ def checks() -> Iterator[Check]:
         for revision in REVISIONS:
             yield Check(f"conformance {role} {revision}", partial(run_suite, role, revision))
         yield Check(f"conformance {role} skills", partial(run_skills, role))
+    yield Check("conformance client 2025-03-26", run_fallbacks)
 
 
 def run_suite(role: str, revision: str) -> list[Row]:
@@ -44,6 +45,15 @@ def run_skills(role: str) -> list[Row]:
     names = re.findall(r"- (sep-2640-\S+)", listing)
     for name in names:
         run(role, ["--scenario", name], results)
+    return [judge(name, results) for name in names]
+
+
+def run_fallbacks() -> list[Row]:
+    """The suite has no requirements for 2025-03-26, which these scenarios are for."""
+    results = install.empty_folder("conformance-client-2025-03-26")
+    names = [f"auth/2025-03-26-oauth-{it}" for it in ["metadata-backcompat", "endpoint-fallback"]]
+    for name in names:
+        run("client", ["--scenario", name, "--spec-version", "2025-03-26"], results)
     return [judge(name, results) for name in names]
 
 
@@ -76,11 +86,10 @@ def scenarios(requirements: str, role: str) -> list[str]:
 
 
 def judge(scenario: str, results: Path) -> Row:
-    waiting = any(fnmatch(scenario, pattern) for pattern in WAITING)
     stamped = f"{scenario}-[0-9][0-9][0-9][0-9]-*/checks.json"
     files = [*results.glob(stamped), *results.glob(f"server-{stamped}")]
     if not files:
-        return Row(scenario, [f"no checks were saved; see {results}"], waiting)
+        return Row(scenario, [f"no checks were saved; see {results}"])
 
     saved = json.loads(files[0].read_text())
     faults = [
@@ -96,4 +105,4 @@ def judge(scenario: str, results: Path) -> Row:
     if "SUCCESS" not in statuses and scenario not in ALWAYS_SKIPPED:
         faults.append("no check succeeded")
     skipped = f", {statuses.count('SKIPPED')} skipped" if "SKIPPED" in statuses else ""
-    return Row(f"{scenario} ({statuses.count('SUCCESS')} checks{skipped})", faults, waiting)
+    return Row(f"{scenario} ({statuses.count('SUCCESS')} checks{skipped})", faults)

@@ -14,13 +14,10 @@ class Row:
 
     detail: str
     faults: list[str] = field(default_factory=list)
-    waiting: bool = False
 
     @property
     def status(self) -> str:
-        if not self.faults:
-            return "pass"
-        return "wait" if self.waiting else "FAIL"
+        return "FAIL" if self.faults else "pass"
 
 
 @dataclass(frozen=True)
@@ -42,8 +39,6 @@ def run_checks(checks: list[Check]) -> bool:
             if row.status == "FAIL":
                 print(indent("\n".join(row.faults), " " * 6), flush=True)
     print()
-    if totals["wait"]:
-        print(f"{totals['wait']} scenarios wait for features that are not built, and do not count")
     print(f"{totals['pass']} passed, {totals['FAIL']} failed")
     return not totals["FAIL"]
 

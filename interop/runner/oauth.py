@@ -1,0 +1,91 @@
+"""Logins to the `protected` example, at an authorization server that others wrote."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+
+from . import install
+from .processes import HOST, Command, ProcessError, failure, free_port, output_of, serving, started
+from .table import Check, Row
+
+SIGNED = "hi, signed by ada"
+
+
+def checks() -> Iterator[Check]:
+    yield Check("oauth oidc-provider tandem", our_client)
+    yield Check("oauth oidc-provider python-mcp", official_client)
+
+
+@contextmanager
+def protected_server() -> Iterator[str]:
+    program, issuer_port = install.example("protected"), free_port()
+    issuer: Command = [install.node(), install.node_packages() / "issuer.ts", str(issuer_port)]
+    with serving(issuer, issuer_port):
+        port = free_port()
+        with serving([program, f"{HOST}:{port}", f"http://{HOST}:{issuer_port}"], port):
+            yield f"http://{HOST}:{port}/mcp"
+
+
+def official_client() -> Iterator[Row]:
+    script = install.INTEROP / "peers/python-mcp/login.py"
+    with protected_server() as url:
+        seen = json.loads(output_of([install.peer_python("python-mcp"), script, url]))
+    yield expect("logs in and calls a tool", seen["whoami"], "ada")
+    yield expect("steps up for a scoped tool", f"{seen['logins']} {seen['sign']}", f"2 {SIGNED}")
+
+
+def our_client() -> Iterator[Row]:
+    folder = install.empty_folder("oauth")
+    tokens = folder / "tokens.json"
+    with protected_server() as url:
+
+        def tandem(*words: str) -> Command:
+            program = install.our_programs() / "tandem"
+            return ["env", f"TANDEM_TOKEN_FILE={tokens}", program, *words, "--url", url]
+
+        def refresh_token() -> str:
+            return str(json.loads(tokens.read_text())["servers"][url]["tokens"]["refresh_token"])
+
+        whoami, sign = tandem("call", "whoami"), tandem("call", "sign", "note=hi")
+        yield expect("is told to log in", outcome_of(whoami), ".*run `tandem login .*")
+        log_in(tandem("login", "--no-browser"), folder / "login.log")
+        yield expect("logs in and calls a tool", outcome_of(whoami), "ada")
+        yield expect("is told which scope it lacks", outcome_of(sign), ".*--scope=notes:write.*")
+        log_in(tandem("login", "--no-browser", "--scope=notes:write"), folder / "step-up.log")
+        yield expect("calls a scoped tool", outcome_of(sign), SIGNED)
+
+        first = refresh_token()
+        time.sleep(2)
+        seen = f"{outcome_of(sign)}, rotated: {refresh_token() != first}"
+        yield expect("refreshes an expired token", seen, f"{SIGNED}, rotated: True")
+        output_of(tandem("logout"))
+        yield expect("logs out", outcome_of(whoami), ".*run `tandem login .*")
+
+
+def log_in(command: Command, log_path: Path) -> None:
+    """Runs `tandem login`, and follows the URL that it prints as a browser would."""
+    with log_path.open("w+b") as log, started(command, log, log) as child:
+        deadline = time.monotonic() + 30
+        while not (page := re.search(r"Log in at (\S+)\n", log_path.read_text())):
+            if child.poll() is not None or time.monotonic() > deadline:
+                raise failure(command, "showed no login page", log)
+            time.sleep(0.05)
+        build_opener(ProxyHandler({}), HTTPCookieProcessor()).open(page[1], timeout=30).close()
+        if child.wait(30):
+            raise failure(command, "did not log in", log)
+
+
+def outcome_of(command: Command) -> str:
+    try:
+        return output_of(command).strip()
+    except ProcessError as error:
+        return str(error)
+
+
+def expect(what: str, seen: str, pattern: str) -> Row:
+    is_met = re.fullmatch(pattern, seen, re.DOTALL)
+    return Row(what, [] if is_met else [f"wanted {pattern!r}, saw {seen!r}"])
