@@ -107,7 +107,7 @@ def commands() -> Iterator[Row]:
         yield row(["call", "files__read_text_file", note], [NOTE])
         yield row(["call", "files__write_file", note, "content=x"], ["no server offers"], status=1)
         yield row(["call", "python__add", "a=2", "b=3"], ["5\n"])
-        yield row(["call", "add", "a=2", "b=3"], ["python__add, fastmcp__add"], status=1)
+        yield row(["call", "add", "a=2", "b=3"], ["fastmcp__add, python__add"], status=1)
         yield row(["call", "python__confirm"], ["Hello, Ada"], typed="y\nAda\n")
         asking = ["call", "everything__trigger-elicitation-request"]
         yield row(asking, ["Name: Ada", "Integer: 42"], typed="y\nAda\n" + "\n" * 20)
