@@ -49,12 +49,10 @@ def run_skills(role: str) -> list[Row]:
 
 
 def run_fallbacks() -> list[Row]:
-    """The suite has no requirements for 2025-03-26, which these scenarios are for."""
     results = install.empty_folder("conformance-client-2025-03-26")
-    names = [f"auth/2025-03-26-oauth-{it}" for it in ["metadata-backcompat", "endpoint-fallback"]]
-    for name in names:
+    for name in FALLBACKS:
         run("client", ["--scenario", name, "--spec-version", "2025-03-26"], results)
-    return [judge(name, results) for name in names]
+    return [judge(name, results) for name in FALLBACKS]
 
 
 def package() -> Path:
