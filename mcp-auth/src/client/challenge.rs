@@ -42,7 +42,8 @@ mod tests {
     use super::*;
 
     fn demand(values: &[&str]) -> Demand {
-        Demand::of(&values.iter().map(|value| (WWW_AUTHENTICATE, value.parse().unwrap())).collect())
+        let value = |text: &&str| http::HeaderValue::from_bytes(text.as_bytes()).unwrap();
+        Demand::of(&values.iter().map(|text| (WWW_AUTHENTICATE, value(text))).collect())
     }
 
     #[test]

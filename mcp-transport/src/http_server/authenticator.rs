@@ -19,8 +19,9 @@ use crate::{Error, Principal};
 /// The `auth` feature has one for OAuth and API keys.
 ///
 /// ```
-/// use tandem_mcp::{Authenticator, Denial, Http, Principal, async_trait};
-///
+/// # use async_trait::async_trait;
+/// # use tandem_mcp_transport::Principal;
+/// # use tandem_mcp_transport::http_server::{Authenticator, Denial, Http};
 /// /// For a server that only a gateway can reach.
 /// struct Gateway;
 ///
