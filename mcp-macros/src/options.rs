@@ -38,7 +38,8 @@ impl Options {
                     let modes = modes.iter().map(task_mode).collect::<Result<Vec<_>>>()?;
                     quote_spanned!(name.span()=> ::tandem_mcp::tasks::AsTask::new() #(.#modes())*)
                 }
-                ("ui", [ui]) => quote_spanned!(name.span()=> ::tandem_mcp::apps::Ui::from(#ui)),
+                // Not at the user's span, where clippy would find `from` of a `Ui` useless.
+                ("ui", [ui]) => quote!(::tandem_mcp::apps::Ui::from(#ui)),
                 ("ui", _) => return Err(Error::new(name.span(), "write `ui = \"ui://..\"`")),
                 _ => continue,
             };
