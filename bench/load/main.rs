@@ -1,9 +1,10 @@
-//! Tandem against itself, on loopback: `cargo bench --bench load -- [PART]...`.
+//! Tandem against itself, on loopback. `docs/performance.md` has the commands.
 //!
-//! `interfaces` and `scaling` print what each feature costs. `mixed`, `crowds` and `limits` are
-//! stress tests, which fail if something hangs, leaks or goes to the wrong caller. Linux only.
+//! `interfaces`, `layers` and `scaling` print what each feature costs. `mixed`, `crowds` and
+//! `limits` are stress tests, which fail if something hangs, leaks or goes to the wrong caller.
 
 mod interfaces;
+mod layers;
 mod peer;
 mod scaling;
 mod server;
@@ -12,7 +13,7 @@ mod vitals;
 
 use anyhow::{Result, bail};
 
-const PARTS: [&str; 5] = ["interfaces", "scaling", "limits", "crowds", "mixed"];
+const PARTS: [&str; 6] = ["interfaces", "layers", "scaling", "limits", "crowds", "mixed"];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -28,6 +29,7 @@ async fn main() -> Result<()> {
         // In a task, so that it shares the runtime's workers as a program's own tasks do.
         let run = match part {
             "interfaces" => tokio::spawn(interfaces::run()),
+            "layers" => tokio::spawn(layers::run()),
             "scaling" => tokio::spawn(scaling::run()),
             "limits" => tokio::spawn(stress::limits::run()),
             "crowds" => tokio::spawn(stress::crowds::run()),

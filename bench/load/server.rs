@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use tandem_mcp::auth::{Jwt, ResourceServer};
+use tandem_mcp::tasks::Tasks;
 use tandem_mcp::{Access, Caller, Item, ServerLimits, prelude::*};
 use tokio::io::AsyncReadExt;
 
@@ -11,6 +13,9 @@ use crate::vitals::Vitals;
 
 /// What was abandoned is given up after this long on an `impatient` server.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// Names the issuer whose tokens the server demands, and the URL of its keys.
+pub(crate) const ISSUER_VARIABLE: &str = "LOAD_ISSUER";
+pub(crate) const AUDIENCE: &str = "http://localhost";
 
 pub(crate) async fn serve(transport: &str) -> Result<()> {
     let mut server = Server::builder("load", "1.0.0").dynamic();
@@ -19,7 +24,12 @@ pub(crate) async fn serve(transport: &str) -> Result<()> {
         server = server.server_limits(ServerLimits::default().answer_timeout(PATIENCE));
         http = http.resume_window(PATIENCE).session_idle_timeout(PATIENCE);
     }
+    if let Ok(issuer) = std::env::var(ISSUER_VARIABLE) {
+        let tokens = Jwt::issued_by(&issuer).jwks_url(&issuer);
+        http = http.authenticator(ResourceServer::new(AUDIENCE).accept(tokens));
+    }
     let server = server
+        .extension(Tasks::new())
         .with(handlers![
             vitals,
             echo,
@@ -31,7 +41,7 @@ pub(crate) async fn serve(transport: &str) -> Result<()> {
             wait
         ])
         .with(handlers![ask, ask_blocking, sample, image, sum, points, grow, shrink, touch])
-        .with(handlers![readme, note, review, topics])
+        .with(handlers![echo_task, readme, note, review, topics])
         .build()?;
     if transport == "stdio" {
         return Ok(server.serve_stdio().await?);
@@ -61,6 +71,11 @@ async fn vitals() -> HandlerResult<Json<Vitals>> {
 
 #[tool]
 async fn echo(text: String) -> String {
+    text
+}
+
+#[tool(task)]
+async fn echo_task(text: String) -> String {
     text
 }
 

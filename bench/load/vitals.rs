@@ -64,3 +64,12 @@ pub(crate) fn status_field(process: &impl fmt::Display, name: &str) -> Result<f6
     let line = status.lines().find_map(|line| line.strip_prefix(name));
     Ok(line.and_then(|line| line.split_whitespace().next()).context("no such field")?.parse()?)
 }
+
+/// The CPU time of another process's living threads.
+pub(crate) fn cpu_micros_of(pid: u32) -> Result<f64> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task"))?.map(|thread| {
+        let times = std::fs::read_to_string(thread?.path().join("schedstat"))?;
+        Ok(times.split(' ').next().context("no time")?.parse::<f64>()? / 1e3)
+    });
+    threads.sum()
+}
