@@ -72,11 +72,20 @@ impl Expected {
                 "The token is bound to a key, but this server takes bearer tokens",
             ));
         }
-        let id = ["sub", "client_id"].into_iter().find_map(|name| claims.get(name)?.as_str());
-        let id = id.filter(|id| !id.is_empty()).ok_or_else(|| invalid("The token names no one"))?;
+        let id = subject(&claims).ok_or_else(|| invalid("The token names no one"))?;
         let scopes = texts(claims.get("scope").or(claims.get("scp")));
         let caller = Principal::new(id).with_scopes(scopes.flat_map(str::split_whitespace));
         Ok(caller.with_issuer(&self.issuer).with_claims(claims))
+    }
+}
+
+/// The client stands in only where no user is named, or all its users would be one caller.
+fn subject(claims: &Claims) -> Option<String> {
+    const NAMES: [&str; 4] = ["sub", "username", "user_name", "client_id"];
+    match NAMES.into_iter().find_map(|name| claims.get(name).filter(|it| !it.is_null()))? {
+        Value::String(id) if !id.is_empty() => Some(id.clone()),
+        Value::Number(id) if !id.is_f64() => Some(id.to_string()),
+        _ => None,
     }
 }
 

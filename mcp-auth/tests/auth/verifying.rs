@@ -122,6 +122,27 @@ async fn introspection_is_remembered_for_a_while_and_fails_closed() {
 }
 
 #[tokio::test]
+async fn the_users_of_one_client_are_not_one_caller() {
+    let issuer = Issuer::start().await;
+    let notes = Notes::accepting(|| Introspection::new(&issuer.url, "notes", "secret")).await;
+    for (claim, user, wanted) in [
+        ("sub", json!(7), json!("7")),
+        ("username", json!("ada"), json!("ada")),
+        ("user_name", json!("bob"), json!("bob")),
+        ("sub", json!(null), json!("app")),
+        ("sub", json!(["eve"]), json!(null)),
+    ] {
+        let mut claims =
+            json!({"active": true, "aud": notes.origin, "client_id": "app", "scope": "read"});
+        claims[claim] = user.clone();
+        issuer.answer("/introspect", 200, claims);
+        let reply = notes.call(&encode(&user), "whoami").await;
+        assert_eq!(reply.status(), if wanted.is_null() { 401 } else { 200 }, "{user}");
+        assert_eq!(reply.json()["result"]["text"], wanted);
+    }
+}
+
+#[tokio::test]
 async fn api_keys_work_in_any_header() {
     let caller = || Principal::new("backup").with_scopes(["read"]);
     let notes =
