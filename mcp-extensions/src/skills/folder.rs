@@ -82,7 +82,7 @@ impl Reader<'_> {
         let mut children = Vec::new();
         for name in names {
             let (path, uri) = (path.join(&name), child_uri(uri, &name));
-            let kind = self.root.metadata(&path);
+            let kind = self.check_target(&path).and_then(|()| self.root.metadata(&path));
             let kind = kind.map_err(|problem| self.refusal(&path, problem))?;
             let info = ResourceInfo::new(&uri, name);
             if kind.is_dir() {
@@ -126,6 +126,20 @@ impl Reader<'_> {
         }
         names.sort();
         Ok(names)
+    }
+
+    /// A link must not bring in what is left out for its name. Kubernetes mounts each file as a
+    /// link into `..data`, so names with two dots pass.
+    fn check_target(&self, path: &Path) -> io::Result<()> {
+        if !self.root.symlink_metadata(path)?.is_symlink() {
+            return Ok(());
+        }
+        let is_hidden = |name: &[u8]| name.starts_with(b".") && !name.starts_with(b"..");
+        let target = self.root.canonicalize(path)?;
+        if target.iter().any(|name| name != "." && is_hidden(name.as_encoded_bytes())) {
+            return Err(io::Error::other(format!("it links to the hidden {}", target.display())));
+        }
+        Ok(())
     }
 
     fn read_file(&mut self, path: &Path, info: ResourceInfo) -> io::Result<File> {

@@ -41,7 +41,7 @@ impl Skills {
     /// Reads each folder at or below `path` that has a `SKILL.md`, and serves it as it is now.
     ///
     /// Names that start with a dot are left out. It fails, naming the path, on an invalid skill or
-    /// a link that leads outside `path`.
+    /// a link that leads outside `path` or to such a name.
     pub fn from_folder(path: impl AsRef<Path>) -> Result<Self, Error> {
         let folder = Folder::read(path.as_ref())?;
         let encoded = folder.skills.values().map(|skill| json!(skill).into()).collect();

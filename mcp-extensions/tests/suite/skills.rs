@@ -128,6 +128,28 @@ async fn links_are_followed_only_inside_the_folder() {
     assert_eq!(tea.read("link").await.unwrap(), b"2");
 }
 
+#[cfg(unix)]
+#[test]
+fn a_link_does_not_bring_in_a_hidden_file() {
+    let folder = folder(&[
+        (".env", b"secret"),
+        (".git/config", b"secret"),
+        ("..data/notes", b"mounted"),
+        ("tea/SKILL.md", TEA.as_bytes()),
+    ]);
+    let link = folder.path().join("tea/link");
+    for target in ["../.env", "../.git", "../.git/config"] {
+        std::os::unix::fs::symlink(target, &link).unwrap();
+        assert_says(
+            Skills::from_folder(&folder),
+            "tea/link cannot be served: it links to the hidden",
+        );
+        fs::remove_file(&link).unwrap();
+    }
+    std::os::unix::fs::symlink("../..data/notes", &link).unwrap();
+    assert_eq!(Skills::from_folder(&folder).unwrap().iter().next().unwrap().files().len(), 2);
+}
+
 #[tokio::test]
 async fn a_skill_saved_on_windows_is_the_same_skill() {
     let saved = "\u{feff}--- \r\nname: tea\r\ndescription: >-\r\n  Brew\r\n  tea\r\nmilk: no\r\nsince: 2020-01-02\r\ncups: 2\r\n---\r\n";
