@@ -155,3 +155,27 @@ async fn the_calls_of_a_session_that_the_store_has_lost_do_not_hang() {
     a.cable.cut(false);
     assert_eq!(timeout(SECONDS, stream.event()).await, Ok(None));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_is_resumed_after_its_call_was_given_up_does_not_hang() {
+    for (loses_the_end, cause) in [(false, "ended without its reply"), (true, "has been lost")] {
+        let ([a, b], cancelled) = fleet();
+        let session = Session::open(&a).await;
+        let mut stream = session.stream(&a, call("wait", json!({}))).await;
+        stream.message().await;
+        let resume = session.request(http::Method::GET).header("last-event-id", &stream.last_id);
+        drop(stream);
+        sleep(Duration::from_secs(290)).await;
+        a.cable.cut(loses_the_end);
+        sleep(Duration::from_secs(100)).await;
+        a.cable.cut(false);
+        settle().await;
+        assert_eq!(cancelled.load(SeqCst), 1);
+
+        let mut stream = resume.to(&b.http).await;
+        if loses_the_end {
+            sleep(Duration::from_secs(300)).await;
+        }
+        assert!(text(&stream.message().await).contains(cause));
+    }
+}

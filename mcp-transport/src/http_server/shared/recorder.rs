@@ -138,7 +138,12 @@ impl Recorder {
             if taken.closed {
                 break;
             }
-            taken = self.next(queue).await?;
+            let Some(next) = self.next(queue).await else {
+                // The log outlasts the call, so a late reader must find its end there.
+                self.add(Vec::new(), true).await;
+                return None;
+            };
+            taken = next;
         }
         self.lose_connection();
         while !self.unsaved.is_empty() && self.read_at.elapsed() < self.shared.resume_window {

@@ -21,6 +21,8 @@ use crate::http_server::sessions::InUse;
 /// The log is polled, since a wait in the store would take a connection for each stream.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// A writer adds to its log several times in each `resume_window`, but may be this late.
+const GRACE: Duration = Duration::from_secs(5);
 
 struct Reader {
     shared: Arc<Shared>,
@@ -73,6 +75,7 @@ impl Reader {
     async fn run(mut self, writer: InstanceId, mut entries: Vec<Entry>) -> Result<(), Error> {
         let (cluster, window) = (self.shared.cluster.clone(), self.shared.resume_window);
         let (mut pause, mut reported, mut writer_died) = (SHORTEST_PAUSE, Instant::now(), false);
+        let mut heard = Instant::now();
         loop {
             let is_quiet = entries.is_empty();
             for entry in entries {
@@ -80,6 +83,12 @@ impl Reader {
                     self.fail("This call's stream has ended without its reply").await;
                     return Ok(());
                 }
+            }
+            if !is_quiet {
+                heard = Instant::now();
+            } else if heard.elapsed() > window.saturating_add(GRACE) {
+                self.fail("The end of this call's stream has been lost").await;
+                return Ok(());
             }
             if !is_quiet || reported.elapsed() > window / 4 {
                 cluster.put(&self.record, &self.next_event, window).await?;
