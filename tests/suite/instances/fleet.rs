@@ -78,8 +78,9 @@ impl Instance {
     pub(super) fn new(store: &MemoryStore, count: &Count) -> Self {
         let hides = Arc::new(AtomicBool::new(false));
         let hiding = hides.clone();
-        let guard = move |_: &Caller, item: Item<'_>| match item {
+        let guard = move |caller: &Caller, item: Item<'_>| match item {
             Item::Resource("notes://private") if hiding.load(SeqCst) => Access::Hide,
+            Item::Resource("notes://diary") => Access::require_scopes(caller, &["diary"]),
             _ => Access::Allow,
         };
         let builder = Server::builder("fleet", "1").dynamic().state(count.clone()).guard(guard);

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use http::Method;
-use tandem_mcp::json;
+use tandem_mcp::{Principal, json};
 use tokio::time::{sleep, timeout};
 
 use super::fleet::{IDLE_TIMEOUT, Session, answer, call, fleet, initialize, settle};
@@ -122,6 +122,7 @@ async fn changes_reach_the_subscribers_of_every_instance_once() {
         session.post(&c, follow("resources/subscribe", uri)).await;
     }
     session.post(&a, follow("resources/unsubscribe", "notes://dropped")).await;
+    settle().await;
     b.hides.store(true, SeqCst);
     let wanted = json!({"toolsListChanged": true, "resourceSubscriptions": ["notes://early", "notes://late"]});
     let listen = || Request::modern("subscriptions/listen", json!({"notifications": wanted}));
@@ -141,6 +142,23 @@ async fn changes_reach_the_subscribers_of_every_instance_once() {
     }
     let _newer = session.channel(&c).await;
     assert_eq!(channel.event().await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_that_took_a_new_scope_is_heard() {
+    let ([a, b], _) = fleet();
+    settle().await;
+    let session = Session::open(&a).await;
+    let mut channel = session.channel(&b).await;
+    let resume = session.request(Method::GET).header("last-event-id", &channel.last_id);
+    let stepped_up = Principal::new("ada").with_scopes(["diary"]);
+    let follow = request(1, "resources/subscribe", json!({"uri": "notes://diary"}));
+    session.request(Method::POST).body(follow).by_principal(stepped_up.clone()).to(&a.http).await;
+    a.server.resource_updated("notes://diary");
+    assert_eq!(channel.event().await, None);
+
+    let mut channel = resume.by_principal(stepped_up).to(&b.http).await;
+    assert_eq!(channel.message().await["params"]["uri"], "notes://diary");
 }
 
 async fn expect_steps(stream: &mut Response, steps: std::ops::RangeInclusive<u32>) {

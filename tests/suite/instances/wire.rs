@@ -59,7 +59,11 @@ impl Request {
     }
 
     pub(super) fn by(self, user: &str) -> Self {
-        Self(self.0.extension(Principal::new(user)), self.1)
+        self.by_principal(Principal::new(user))
+    }
+
+    pub(super) fn by_principal(self, principal: Principal) -> Self {
+        Self(self.0.extension(principal), self.1)
     }
 
     pub(super) async fn to(self, instance: &HttpService) -> Response {

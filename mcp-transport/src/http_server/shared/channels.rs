@@ -124,6 +124,11 @@ impl Channels {
                 return state.remove(session);
             }
             SessionEvent::ChannelOpened | SessionEvent::Cancelled(_) => return,
+            // The client has subscribed with more scopes than it opened the stream with. It
+            // resumes the stream with those.
+            SessionEvent::Followed(uri) if state.is_deaf_to(service, session, uri) => {
+                state.remove(session);
+            }
             SessionEvent::Followed(uri) if opened_at.is_some() => state.follow(session, uri),
             SessionEvent::Unfollowed(uri) => state.unfollow(session, uri),
             SessionEvent::Followed(_) | SessionEvent::Told(_) => {}
@@ -152,6 +157,14 @@ impl State {
         {
             self.remove(to);
         }
+    }
+
+    /// Whether the session has a stream here that guards keep from hearing of `uri`.
+    fn is_deaf_to(&self, service: &dyn Service, session: SessionId, uri: &str) -> bool {
+        let is_deaf = |channel: &Channel| {
+            service.notice(&channel.sender, &Change::Resource(uri.to_owned())).is_none()
+        };
+        self.open.get(&session).is_some_and(is_deaf)
     }
 
     fn remember(&mut self, position: Position, notice: Notice) {
