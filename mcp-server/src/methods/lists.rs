@@ -52,6 +52,12 @@ impl Call {
     pub fn may_read(&self, uri: &str) -> bool {
         locate(self, uri).is_ok()
     }
+
+    /// What the guards let this caller do with the tool `name`. `None` if there is no such tool.
+    pub fn access_to_tool(&self, name: &str) -> Option<Access> {
+        let tool = self.server().0.catalogue.read().tools.get(name)?;
+        Some(tool.access(self.server(), &self.caller(), None))
+    }
 }
 
 fn registered_only<E: Listed>(call: &Call, shelf: fn(&Catalogue) -> &Shelf<E>) -> Outcome {

@@ -3,6 +3,8 @@
 mod contract;
 mod failures;
 mod fleet;
+#[cfg(all(feature = "auth", feature = "tasks"))]
+mod protected;
 mod replay;
 mod sharing;
 mod wire;

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tandem_mcp_core::protocol::{ClientCapabilities, round_key};
 use tandem_mcp_core::{JsonObject, RawJson, Reply, Revision, RpcError};
-use tandem_mcp_server::{Call, Extension, HandlerResult, ServerBuilder};
+use tandem_mcp_server::{Access, Call, Extension, HandlerResult, ServerBuilder};
 pub use tool::{AsTask, BecomeTask};
 
 use self::keeper::{Keeper, Order};
@@ -114,7 +114,10 @@ impl Tasks {
 
     /// Answers `call` with a new task, which its handler goes on in.
     async fn begin(&self, call: &Call) -> Result<(), RpcError> {
-        let (mut record, peers) = (Record::new(owner(call), &self.settings)?, Peers::of(call));
+        // Not `target`, which lacks the prefix of a mounted server.
+        let tool = call.params().text("name").unwrap_or_default().into_owned();
+        let (mut record, peers) =
+            (Record::new(owner(call), tool, &self.settings)?, Peers::of(call));
         if let Some(peers) = &peers {
             record.task.task_id = peers.host(&self.table, &record.task.task_id);
         }
@@ -150,7 +153,8 @@ impl Tasks {
         Ok(())
     }
 
-    /// Another caller's task looks like none at all.
+    /// Another caller's task looks like none at all. The tool's guards hold for its owner too,
+    /// whose token may be a narrower one than the task was started with.
     async fn find(&self, call: &Call) -> Result<Record, RpcError> {
         check_declared(call)?;
         let id =
@@ -159,11 +163,18 @@ impl Tasks {
             (None, Some(peers)) => peers.find(&id, &self.settings).await?,
             (own, _) => own,
         };
-        record.filter(|record| record.owner == owner(call)).ok_or_else(|| {
+        let unknown = || {
             RpcError::invalid_params(
                 "There is no such task: it has expired, or belongs to another caller or server",
             )
-        })
+        };
+        let record = record.filter(|record| record.owner == owner(call)).ok_or_else(unknown)?;
+        match call.access_to_tool(&record.tool) {
+            // A result outlasts a tool that has been removed.
+            Some(Access::Allow) | None => Ok(record),
+            Some(Access::Refuse(error)) => Err(error),
+            Some(_) => Err(unknown()),
+        }
     }
 }
 

@@ -17,6 +17,8 @@ const OVERHEAD: usize = 1024;
 pub(super) struct Record {
     /// The key of the principal that started it.
     pub(super) owner: Option<String>,
+    /// The name that its tool was called by.
+    pub(super) tool: String,
     pub(super) task: Task,
     created: SystemTime,
 }
@@ -24,13 +26,17 @@ pub(super) struct Record {
 impl Record {
     pub(super) const ID_BYTES: usize = 16;
 
-    pub(super) fn new(owner: Option<String>, settings: &Settings) -> Result<Self, RpcError> {
+    pub(super) fn new(
+        owner: Option<String>,
+        tool: String,
+        settings: &Settings,
+    ) -> Result<Self, RpcError> {
         let mut id = [0; Self::ID_BYTES];
         getrandom::fill(&mut id)
             .map_err(|_| RpcError::internal("The server has no randomness for a task's id"))?;
         let created = SystemTime::now();
         let task = Task { task_id: hex::encode(id), created_at: stamp(created), ..Task::default() };
-        let mut record = Self { owner, task, created };
+        let mut record = Self { owner, tool, task, created };
         record.touch(settings);
         Ok(record)
     }
