@@ -49,13 +49,18 @@ impl TransportContext {
 
     /// For a request that another instance has passed on, with the extensions of this one.
     #[cfg(feature = "http-server")]
-    pub(crate) fn for_later_request(&self, headers: HeaderMap, caller: Option<Principal>) -> Self {
+    pub(crate) fn for_later_request(
+        &self,
+        headers: HeaderMap,
+        caller: Option<Principal>,
+        peer: Option<SocketAddr>,
+    ) -> Self {
         let mut extensions = self.http.as_ref().map(|it| it.extensions.clone()).unwrap_or_default();
         match caller {
             Some(principal) => extensions.insert(principal),
             None => extensions.remove(),
         };
-        let details = HttpDetails { headers, extensions, peer: None };
+        let details = HttpDetails { headers, extensions, peer };
         Self { kind: self.kind, http: Some(Arc::new(details)) }
     }
 

@@ -4,12 +4,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use http::Method;
-use tandem_mcp::{Principal, json};
+use tandem_mcp::cluster::MemoryStore;
+use tandem_mcp::{Access, Caller, Http, Item, Principal, Server, Tool, json};
 use tokio::time::{sleep, timeout};
 
 use super::fleet::{IDLE_TIMEOUT, Session, answer, call, fleet, initialize, settle};
 use super::wire::{Request, Response, text, yes};
-use crate::support::{cancellation, request};
+use crate::support::{Web, cancellation, request};
 
 #[tokio::test(start_paused = true)]
 async fn a_session_works_everywhere_and_outlives_its_first_instance() {
@@ -220,4 +221,27 @@ async fn sse_posts_may_land_anywhere() {
     assert_eq!(text(&stream.message().await), "1 true false");
     drop(stream);
     assert_eq!(post("ada", initialize()).to(&b).await.status, 404);
+}
+
+#[tokio::test]
+async fn guards_see_the_address_of_a_forwarded_post() {
+    let store = MemoryStore::default();
+    let instance = async || {
+        let not_from_here = |caller: &Caller, _: Item<'_>| {
+            let address = caller.transport().peer_addr();
+            Access::allow_if(!address.is_some_and(|address| address.ip().is_loopback()))
+        };
+        let server = Server::builder("fleet", "1").guard(not_from_here);
+        let server = server.with(Tool::new("open").blocking(|| "opened")).build().unwrap();
+        server.listen_http(Http::bind("127.0.0.1:0").with_sse().store(store.clone())).await.unwrap()
+    };
+    let (host, other) = (instance().await, instance().await);
+    let mut stream = Web::socket(&host.url(), false).at("/sse").get().await;
+    let opening = stream.event().await.unwrap();
+    let (_, query) = opening.split_once("data: ").unwrap();
+    let posts = Web::socket(&other.url(), false).at(&format!("/sse{query}"));
+    posts.post(initialize()).await;
+    stream.next().await;
+    posts.post(call("open", json!({}))).await;
+    assert_eq!(text(&stream.next().await), "Unknown tool: open");
 }

@@ -2,6 +2,7 @@
 //! stream, so it stays on its instance, and the posts are sent there.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::Weak;
 
 use bytes::Bytes;
@@ -30,6 +31,7 @@ pub(in crate::http_server) type Openings = Mutex<HashMap<SessionId, TransportCon
 struct Post {
     session: SessionId,
     caller: Option<Caller>,
+    peer: Option<SocketAddr>,
     headers: Vec<(String, String)>,
     body: String,
 }
@@ -60,6 +62,7 @@ impl Shared {
         let post = Post {
             session: SessionId::parse(session).ok_or_else(no_such_session)?,
             caller: transport.principal().map(Caller::of),
+            peer: transport.peer_addr(),
             headers: headers.filter_map(as_text).collect(),
             body: String::from_utf8(body.into()).map_err(|error| {
                 RpcError::new(RpcError::PARSE_ERROR, format!("The message is not JSON: {error}"))
@@ -103,7 +106,8 @@ async fn deliver(endpoint: Option<&Endpoint>, post: Post) -> Result<(), Refusal>
     }
     let credentials = headers_of(&opening).iter().filter(is_credential);
     headers.extend(credentials.map(|(name, value)| (name.clone(), value.clone())));
-    let transport = opening.for_later_request(headers, post.caller.map(Caller::into_principal));
+    let caller = post.caller.map(Caller::into_principal);
+    let transport = opening.for_later_request(headers, caller, post.peer);
     endpoint.take_sse_post(&post.session.to_string(), transport, post.body.into()).await
 }
 
