@@ -86,6 +86,8 @@ async fn call_tools(client: &Client) -> Result<()> {
     for tool in client.list_tools().await?.iter().filter(|tool| tool.name != ENDLESS) {
         let arguments = match tool.name.as_str() {
             "json_schema_2020_12_tool" => json!({"email": "ada@example.org"}),
+            "greet" => json!({"name": "Ada"}),
+            "confirm_delete" => json!({"filename": "notes.txt"}),
             _ => json!({"prompt": "Hello", "message": "Who?", "region": "north"}),
         };
         let events: Vec<_> = client.call_tool(&tool.name, arguments).stream().collect().await;
@@ -99,10 +101,14 @@ async fn call_tools(client: &Client) -> Result<()> {
 /// The first revision that can carry a tool's questions. `None` for tools that always fail.
 fn works_since(tool: &str) -> Option<Revision> {
     Some(match tool.trim_start_matches("test_input_required_result_") {
-        "test_error_handling" | "visit_required" | "impatient" => return None,
+        "test_error_handling" | "visit_required" | "impatient" | "protocol_error_job" => {
+            return None;
+        }
+        // These run only as tasks, which this client does not declare.
+        "failing_job" | "test_tool_with_task" => return None,
         "test_elicitation_sep1330_enums" | "visit" | "sample_with_tools" => Revision::V2025_11_25,
         "request_state" | "tampered_state" | "multiple_inputs" | "multi_round"
-        | "titled_choice" => Revision::V2025_06_18,
+        | "titled_choice" | "confirm_delete" | "multi_input" => Revision::V2025_06_18,
         name if name.contains("elicitation") => Revision::V2025_06_18,
         _ => Revision::V2024_11_05,
     })
