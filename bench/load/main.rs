@@ -13,7 +13,8 @@ mod vitals;
 
 use anyhow::{Result, bail};
 
-const PARTS: [&str; 6] = ["interfaces", "layers", "scaling", "limits", "crowds", "mixed"];
+/// `limits` is first, because its cap counts the memory that earlier parts leave in this process.
+const PARTS: [&str; 6] = ["limits", "interfaces", "layers", "scaling", "crowds", "mixed"];
 
 #[tokio::main]
 async fn main() -> Result<()> {

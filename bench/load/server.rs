@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use tandem_mcp::auth::{Jwt, ResourceServer};
 use tandem_mcp::tasks::Tasks;
 use tandem_mcp::{Access, Caller, Item, ServerLimits, prelude::*};
-use tokio::io::AsyncReadExt;
 
 use crate::vitals::Vitals;
 
@@ -48,8 +47,9 @@ pub(crate) async fn serve(transport: &str) -> Result<()> {
     }
     let listener = server.listen_http(http).await?;
     println!("{}", listener.local_addr());
-    // It ends with its parent, whose end closes this pipe.
-    tokio::io::stdin().read_to_end(&mut Vec::new()).await?;
+    // It ends with its parent, whose end closes this pipe. Tokio's stdin would start a thread,
+    // which could come after the threads have been counted.
+    std::io::stdin().read_line(&mut String::new())?;
     Ok(())
 }
 
