@@ -5,6 +5,7 @@
 mod adapt;
 pub mod json;
 pub mod mirror;
+mod printable;
 pub mod protocol;
 mod reply;
 mod revision;
@@ -13,6 +14,7 @@ mod uri_template;
 
 pub use adapt::{Adapt, WRAPPED_OUTPUT_KEY};
 pub use json::{JsonObject, RawJson, RawObject};
+pub use printable::Printable;
 pub use reply::{Reply, Stamp};
 pub use revision::Revision;
 pub use rpc::{Method, RequestId, RpcError};

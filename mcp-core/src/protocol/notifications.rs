@@ -86,9 +86,7 @@ impl fmt::Display for LogMessage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let logger = self.logger.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
         let text = self.data.as_str().map_or_else(|| self.data.to_string(), str::to_owned);
-        format!("[{}] {logger}{text}", self.level).chars().try_for_each(|c| {
-            if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") }
-        })
+        crate::Printable::line(&format!("[{}] {logger}{text}", self.level)).fmt(f)
     }
 }
 
