@@ -26,18 +26,25 @@ pub fn encode(text: &str) -> Cow<'_, str> {
     format!("{ENCODED_PREFIX}{}{ENCODED_SUFFIX}", STANDARD.encode(text)).into()
 }
 
-/// Checks that the header `name`, whose value is `header`, says what the body says.
-pub fn check(name: &str, header: Option<&[u8]>, body: Option<&str>) -> Result<(), RpcError> {
-    compare(name, header, body, |header, body| header == body)
+/// Checks that the header `name`, which came with these `values`, says what the body says.
+pub fn check(
+    name: &str,
+    values: impl IntoIterator<Item: AsRef<[u8]>>,
+    body: Option<&str>,
+) -> Result<(), RpcError> {
+    compare(name, values, body, |header, body| header == body)
 }
 
 fn compare(
     name: &str,
-    header: Option<&[u8]>,
+    values: impl IntoIterator<Item: AsRef<[u8]>>,
     body: Option<&str>,
     same: impl Fn(&str, &str) -> bool,
 ) -> Result<(), RpcError> {
-    let problem = match (header.map(decode), body) {
+    let mut values = values.into_iter();
+    let header = values.next();
+    let problem = match (header.as_ref().map(|header| decode(header.as_ref())), body) {
+        _ if values.next().is_some() => "is there twice",
         (None, None) => return Ok(()),
         (Some(Some(header)), Some(body)) if same(&header, body) => return Ok(()),
         (None, Some(_)) => "is missing",
@@ -88,7 +95,11 @@ impl ParamHeader {
     }
 
     /// Checks that the header's value is the argument's. Numbers compare as numbers.
-    pub fn check(&self, header: Option<&[u8]>, arguments: &RawJson) -> Result<(), RpcError> {
+    pub fn check(
+        &self,
+        values: impl IntoIterator<Item: AsRef<[u8]>>,
+        arguments: &RawJson,
+    ) -> Result<(), RpcError> {
         // The server converts an object that is sent as a string, so that must not pass as absent.
         let argument = self.argument(arguments).map_err(|error| {
             RpcError::header_mismatch(
@@ -98,7 +109,7 @@ impl ParamHeader {
         })?;
         let numeric = argument.as_ref().is_some_and(Value::is_number);
         let as_number = |text: &str| text.parse::<Number>().ok().and_then(|n| as_text(n.into()));
-        compare(&self.name, header, argument.and_then(as_text).as_deref(), |header, body| {
+        compare(&self.name, values, argument.and_then(as_text).as_deref(), |header, body| {
             header == body || numeric && as_number(header).is_some_and(|header| header == body)
         })
     }

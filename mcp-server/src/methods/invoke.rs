@@ -108,11 +108,5 @@ fn check_param_headers(
 ) -> Result<(), RpcError> {
     let headers = call.transport().headers().filter(|_| !call.protocol_version().has_handshake());
     let Some(headers) = headers else { return Ok(()) };
-    mirrored.iter().try_for_each(|param| {
-        let mut values = headers.get_all(param.name()).iter();
-        match (values.next(), values.next()) {
-            (value, None) => param.check(value.map(|value| value.as_bytes()), arguments),
-            _ => Err(RpcError::header_mismatch(param.name(), "is there twice")),
-        }
-    })
+    mirrored.iter().try_for_each(|param| param.check(headers.get_all(param.name()), arguments))
 }

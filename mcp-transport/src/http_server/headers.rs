@@ -28,11 +28,7 @@ pub(super) fn self_contained(
     supported: &[Revision],
 ) -> Result<Option<Revision>, RpcError> {
     let check = |name: HeaderName, shown, body: Option<&str>| {
-        let mut values = headers.get_all(name).iter().map(|value| value.as_bytes());
-        match (values.next(), values.next()) {
-            (value, None) => mirror::check(shown, value, body),
-            _ => Err(RpcError::header_mismatch(shown, "is there twice")),
-        }
+        mirror::check(shown, headers.get_all(name), body)
     };
     let declared = request.meta.text(meta_key::PROTOCOL_VERSION);
     if declared.is_some() {

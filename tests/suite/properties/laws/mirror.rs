@@ -29,6 +29,6 @@ pub(crate) fn both_ends_agree(schema: &str, arguments: &str) {
         let check = |text: &str| header.check(Some(mirror::encode(text).as_bytes()), &arguments);
         assert_eq!(check(&value), Ok(()));
         assert!(check(&format!("{value}x")).is_err());
-        assert!(header.check(None, &arguments).is_err());
+        assert!(header.check(None::<&str>, &arguments).is_err());
     }
 }
