@@ -76,7 +76,8 @@ impl HandlerError {
     }
 
     fn masked(&self) -> RpcError {
-        let reference = format!("{:08x}", getrandom::u32().unwrap_or_default());
+        let reference =
+            format!("{:08x}", u32::from_be_bytes(tandem_mcp_transport::random::bytes()));
         report(format_args!("handler failed (reference {reference}): {self}"));
         RpcError::internal(format!("Internal error (reference {reference})"))
     }

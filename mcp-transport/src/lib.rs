@@ -26,6 +26,7 @@ mod outbox;
 mod pending;
 mod principal;
 mod queue;
+pub mod random;
 mod replica;
 #[cfg(any(feature = "http-server", feature = "http-client"))]
 mod rest;

@@ -145,9 +145,7 @@ pub struct SessionId([u8; 16]);
 impl SessionId {
     /// An id that nobody can guess.
     pub fn random() -> Self {
-        let mut bytes = [0; 16];
-        getrandom::fill(&mut bytes).expect("the system has a source of randomness");
-        Self(bytes)
+        Self(crate::random::bytes())
     }
 
     /// The id that `text` spells, as `Display` writes it.

@@ -10,7 +10,7 @@ use chacha20poly1305::{XChaCha20Poly1305, XNonce};
 use serde_json::{Value, json};
 use tandem_mcp_core::RpcError;
 use tandem_mcp_core::json::canonical;
-use tandem_mcp_transport::Principal;
+use tandem_mcp_transport::{Principal, random};
 
 use crate::Call;
 
@@ -27,7 +27,7 @@ pub(super) enum Unsealed {
 
 impl Default for Sealer {
     fn default() -> Self {
-        Self::new(random())
+        Self::new(random::bytes())
     }
 }
 
@@ -37,7 +37,7 @@ impl Sealer {
     }
 
     pub(super) fn seal(&self, binding: &Binding, contents: &[u8], valid_for: Duration) -> String {
-        let nonce = random::<NONCE_SIZE>();
+        let nonce = random::bytes::<NONCE_SIZE>();
         let expiry = now().saturating_add(valid_for).as_secs().saturating_add(1);
         let plain = [&expiry.to_be_bytes(), contents].concat();
         let payload = Payload { msg: &plain, aad: binding.0.as_bytes() };
@@ -84,10 +84,4 @@ pub(super) fn unusable(cause: impl Display) -> RpcError {
 
 fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
-
-fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
-    bytes
 }

@@ -3,7 +3,7 @@ use std::sync::{Arc, Weak};
 use tandem_mcp_core::protocol::{Ability, ElicitAction, ElicitRequest, ElicitResult};
 use tandem_mcp_core::rpc::Message;
 use tandem_mcp_core::{JsonObject, Method, RawObject, Revision, RpcError};
-use tandem_mcp_transport::{Outbox, Session, SessionId};
+use tandem_mcp_transport::{Outbox, Session, random};
 
 use super::async_context::decode;
 use crate::{Call, HandlerError};
@@ -63,7 +63,7 @@ impl UrlVisit {
             && call.client_capabilities().has(Ability::Url);
         let session = call.shared.sender.session().filter(|_| takes_notices);
         let notices = session.map(|session| (call.shared.outbox.clone(), Arc::downgrade(session)));
-        Self { id: SessionId::random().to_string(), message, url, notices }
+        Self { id: random::id(), message, url, notices }
     }
 
     /// The error that ends the call until the user has been there.

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use tandem_mcp_core::protocol::{ElicitRequest, InputRequest, SampleRequest};
 use tandem_mcp_core::rpc::Message;
 use tandem_mcp_core::{Method, RawJson};
-use tandem_mcp_transport::SessionId;
+use tandem_mcp_transport::random;
 
 use super::async_context::{decode, fail};
 use super::{Answer, AsyncContext, SyncContext};
@@ -79,7 +79,7 @@ impl Exchange {
             Method::Elicit => {
                 let mut request: ElicitRequest = params.decode().map_err(AskError::usage)?;
                 if request.url.is_some() {
-                    request.elicitation_id.get_or_insert_with(|| SessionId::random().to_string());
+                    request.elicitation_id.get_or_insert_with(random::id);
                 }
                 ctx.ask_user(request, decode)
             }

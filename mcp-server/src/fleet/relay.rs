@@ -15,7 +15,7 @@ use tandem_mcp_core::protocol::{
 use tandem_mcp_core::rpc::{Frame, Message};
 use tandem_mcp_core::{JsonObject, Reply, RpcError};
 use tandem_mcp_transport::cluster::{Cluster, InstanceId};
-use tandem_mcp_transport::{Error, ErrorKind, Outbox, Queue, SessionId};
+use tandem_mcp_transport::{Error, ErrorKind, Outbox, Queue, random};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -79,8 +79,7 @@ impl Fleet {
         if host == cluster.instance() {
             return None;
         }
-        let mut relay =
-            Relay { cluster, host, ticket: SessionId::random().to_string(), ended: false };
+        let mut relay = Relay { cluster, host, ticket: random::id(), ended: false };
         Some(tokio::select! {
             outcome = relay.run(retry) => outcome,
             () = retry.shared.outbox.cancelled() => Err(RpcError::internal("The call was cancelled")),

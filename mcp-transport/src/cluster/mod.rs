@@ -80,7 +80,7 @@ impl Change {
 
 impl Cluster {
     pub(crate) fn new(store: Arc<dyn Store>, server_name: &str) -> Self {
-        let instance = InstanceId(getrandom::u64().expect("the system has a source of randomness"));
+        let instance = InstanceId(u64::from_be_bytes(crate::random::bytes()));
         Self(Arc::new(Shared {
             store,
             namespace: format!("v{FORMAT_VERSION}:{server_name}"),
