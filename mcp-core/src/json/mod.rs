@@ -1,15 +1,15 @@
 //! JSON that stays text until its type is known, and the writer of outgoing messages.
 
 pub(crate) mod lenient;
-mod losses;
 mod object;
+mod outline;
 mod raw;
 pub(crate) mod scan;
 mod writer;
 
-pub use losses::Losses;
 pub use object::RawObject;
 pub(crate) use object::string;
+pub use outline::{Kind, Node, Outline};
 pub use raw::RawJson;
 pub use writer::ObjectWriter;
 pub(crate) use writer::escape_line_separators;
@@ -19,10 +19,10 @@ use serde_json::Value;
 /// A JSON object as a tree.
 pub type JsonObject = serde_json::Map<String, Value>;
 
-/// The same text for equal values, whatever the order of their keys and their spacing.
-pub fn canonical(mut value: Value) -> String {
-    value.sort_all_objects();
-    value.to_string()
+/// An error's message without its line and column, which count in a text that nobody has seen.
+pub fn without_position(error: &serde_json::Error) -> String {
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    error.to_string().trim_end_matches(&position).to_owned()
 }
 
 /// `json` without the byte-order mark that some Windows programs put before it.

@@ -1,6 +1,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt;
+use std::hash::Hash;
 use std::ops::Range;
 
 use bytestring::ByteString;
@@ -8,8 +9,8 @@ use serde::Deserialize;
 use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
 use serde::de::{DeserializeSeed, Error, MapAccess};
 
-use super::RawJson;
 use super::scan::{Key, Member, Scanner, has_escapes};
+use super::{RawJson, without_position};
 
 /// A JSON object split into its members, whose values are still text.
 ///
@@ -33,7 +34,7 @@ impl RawObject {
     /// `members` must have been read from `text`.
     pub(crate) fn within(text: ByteString, members: Vec<Member>) -> serde_json::Result<Self> {
         let object = Self { text, members };
-        match object.duplicate_key() {
+        match first_repeat(object.members.iter().map(|member| object.key(member))) {
             Some(key) => Err(Error::custom(format_args!("duplicate field `{key}`"))),
             None => Ok(object),
         }
@@ -104,17 +105,18 @@ impl RawObject {
     fn at(&self, range: &Range<usize>) -> &str {
         &self.text[range.clone()]
     }
+}
 
-    fn duplicate_key(&self) -> Option<&str> {
-        const FEW: usize = 8;
-        let keys = || self.members.iter().map(|member| self.key(member));
-        if self.members.len() <= FEW {
-            let repeats = |&(at, key): &(usize, &str)| keys().take(at).any(|other| other == key);
-            return keys().enumerate().find(repeats).map(|(_, key)| key);
-        }
-        let mut seen = HashSet::new();
-        keys().find(|&key| !seen.insert(key))
+#[inline]
+pub(super) fn first_repeat<K: Eq + Hash>(mut keys: impl Iterator<Item = K> + Clone) -> Option<K> {
+    const FEW: usize = 8;
+    let all = keys.clone();
+    if all.clone().nth(FEW).is_none() {
+        let repeats = |(at, key): &(usize, K)| all.clone().take(*at).any(|other| other == *key);
+        return keys.enumerate().find(repeats).map(|(_, key)| key);
     }
+    let mut seen = HashSet::new();
+    keys.find_map(|key| seen.replace(key))
 }
 
 impl fmt::Debug for RawObject {
@@ -125,9 +127,7 @@ impl fmt::Debug for RawObject {
 }
 
 fn in_field(key: &str, error: &serde_json::Error) -> serde_json::Error {
-    let position = format!(" at line {} column {}", error.line(), error.column());
-    let cause = error.to_string();
-    Error::custom(format_args!("`{key}`: {}", cause.trim_end_matches(&position)))
+    Error::custom(format_args!("`{key}`: {}", without_position(error)))
 }
 
 /// The text that a JSON value spells, if it is a string.

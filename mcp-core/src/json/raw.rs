@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::JsonObject;
+use super::{JsonObject, Outline};
 
 /// One JSON value, kept as its text. Clones share that text.
 ///
@@ -49,6 +49,12 @@ impl RawJson {
     /// Whether the value is an object.
     pub fn is_object(&self) -> bool {
         self.0.starts_with('{')
+    }
+
+    /// The same text for equal values, whatever their spelling and the order of their keys.
+    pub fn canonical(&self) -> String {
+        // What is too deep to be read is equal only to its own text.
+        Outline::of(&self.0).map_or_else(|_| self.get().into(), |it| it.root().canonical().into())
     }
 
     /// A copy that does not keep alive the buffer that the value arrived in.

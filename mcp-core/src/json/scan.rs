@@ -7,7 +7,7 @@ use jiter::{Jiter, JiterError, Peek};
 
 /// The scan recurses, so no setting may take it past this.
 const DEEPEST: usize = 1024;
-pub(super) const MARKER: &str = "$serde_json::private::";
+const MARKER: &str = "$serde_json::private::";
 
 pub(crate) struct Scanner<'a> {
     parser: Jiter<'a>,
@@ -108,11 +108,24 @@ impl<'a> Scanner<'a> {
         mut scan: impl FnMut(&mut Self, Key) -> Scanned<()>,
     ) -> Scanned<()> {
         let text = self.text;
+        self.object_spans(|scanner, key| scan(scanner, key_in(text, key)))
+    }
+
+    /// Like `object`, but gives where each key lies, with its quotes.
+    #[inline(always)]
+    pub(crate) fn object_spans(
+        &mut self,
+        mut scan: impl FnMut(&mut Self, Range<usize>) -> Scanned<()>,
+    ) -> Scanned<()> {
+        let text = self.text;
         self.nested(|scanner| {
             let mut next = scanner.parser.next_object_bytes()?;
-            while let Some(key) = next {
-                refuse_marker(text, key)?;
-                let key = key_in(text, key);
+            while let Some(raw) = next {
+                let start = raw.as_ptr().addr() - text.as_ptr().addr();
+                let key = start - 1..start + raw.len() + 1;
+                if matches!(raw, [b'$' | b'\\', ..]) {
+                    refuse_marker(text, key.clone())?;
+                }
                 scan(scanner, key)?;
                 next = scanner.parser.next_key_bytes()?;
             }
@@ -178,16 +191,9 @@ impl<'a> Scanner<'a> {
     }
 
     fn skip_object(&mut self) -> Scanned<()> {
-        let text = self.text;
-        self.nested(|scanner| {
-            let mut next = scanner.parser.next_object_bytes()?;
-            while let Some(key) = next {
-                refuse_marker(text, key)?;
-                let value = scanner.parser.peek()?;
-                scanner.skip_known(value)?;
-                next = scanner.parser.next_key_bytes()?;
-            }
-            Ok(())
+        self.object_spans(|scanner, _| {
+            let value = scanner.parser.peek()?;
+            scanner.skip_known(value)
         })
     }
 
@@ -202,24 +208,17 @@ impl<'a> Scanner<'a> {
 
 /// serde_json reads an object with such a key as the JSON in the key's value, so that a tree and
 /// its text would disagree, and it fails to write that text.
-#[inline(always)]
-fn refuse_marker(text: &str, raw: &[u8]) -> Scanned<()> {
-    #[cold]
-    fn is_marker(text: &str, raw: &[u8]) -> bool {
-        key_in(text, raw).within(text).starts_with(MARKER)
-    }
-    match raw {
-        [b'$' | b'\\', ..] if is_marker(text, raw) => Err(ScanError::Marker),
-        _ => Ok(()),
-    }
+#[cold]
+fn refuse_marker(text: &str, key: Range<usize>) -> Scanned<()> {
+    if key_in(text, key).within(text).starts_with(MARKER) { Err(ScanError::Marker) } else { Ok(()) }
 }
 
-/// `raw` is the part of `text` between a key's quotes.
-fn key_in(text: &str, raw: &[u8]) -> Key {
-    let start = raw.as_ptr().addr() - text.as_ptr().addr();
-    let end = start + raw.len();
-    let unescaped = has_escapes(raw).then(|| serde_json::from_str(&text[start - 1..=end]).ok());
-    unescaped.flatten().map_or(Key::Plain(start..end), Key::Unescaped)
+#[inline]
+fn key_in(text: &str, quoted: Range<usize>) -> Key {
+    let inner = quoted.start + 1..quoted.end - 1;
+    let unescape = || serde_json::from_str(&text[quoted]).ok();
+    let unescaped = has_escapes(&text.as_bytes()[inner.clone()]).then(unescape);
+    unescaped.flatten().map_or(Key::Plain(inner), Key::Unescaped)
 }
 
 #[inline]

@@ -1,53 +1,45 @@
-//! Lossless conversions, and the edits that carry them out.
+//! Changes to a JSON text, which leave the rest of it as it was sent.
 
-use serde_json::Value;
-use tandem_mcp_core::json::Losses;
+use std::borrow::Cow;
+use std::ops::Range;
 
-/// A change to one value. A review only collects them, so that it can try the alternatives of a
-/// union without copying anything.
-pub(super) enum Edit {
-    Replace(Value),
-    Remove(String),
-    Field(String, Vec<Edit>),
-    Item(usize, Vec<Edit>),
+use tandem_mcp_core::json::Node;
+
+/// A review only collects these, so that it can try the alternatives of a union without copying
+/// anything.
+pub(super) struct Edit<'a> {
+    span: Range<usize>,
+    /// Empty for a member that goes.
+    replacement: Cow<'a, str>,
 }
 
-pub(super) fn apply(value: &mut Value, edits: Vec<Edit>) {
-    for edit in edits {
-        let (child, edits) = match edit {
-            Edit::Replace(replacement) => {
-                *value = replacement;
-                continue;
-            }
-            Edit::Remove(key) => {
-                value.as_object_mut().and_then(|object| object.remove(&key));
-                continue;
-            }
-            Edit::Field(key, edits) => (value.get_mut(key), edits),
-            Edit::Item(index, edits) => (value.get_mut(index), edits),
-        };
-        if let Some(child) = child {
-            apply(child, edits);
-        }
+impl<'a> Edit<'a> {
+    pub(super) fn replace(value: Node, with: impl Into<Cow<'a, str>>) -> Self {
+        Self { span: value.span(), replacement: with.into() }
+    }
+
+    pub(super) fn remove(key: Node, value: Node) -> Self {
+        Self { span: key.span().start..value.span().end, replacement: "".into() }
     }
 }
 
-/// The JSON inside a string: `"10"`, `"true"`, `"[1, 2]"`.
-pub(super) fn unquoted(value: &Value) -> Option<Value> {
-    let json = value.as_str()?;
-    let Losses { key: None, number: None, .. } = Losses::of(json) else { return None };
-    serde_json::from_str(json).ok().filter(|inner: &Value| !inner.is_string())
-}
-
-/// The integer that a number such as `30.0` stands for.
-pub(super) fn whole(value: &Value) -> Option<Value> {
-    // From here on, parsing as a float may already have rounded the digits that were sent.
-    const EXACT_BELOW: f64 = 1e15;
-    let float = value.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < EXACT_BELOW)?;
-    Some((float as i64).into())
-}
-
-/// Whether the value is a way of saying "nothing", wherever the schema has no place for it.
-pub(super) fn is_blank(value: &Value) -> bool {
-    value.is_null() || value == ""
+/// `json` with the edits made, if there are any.
+pub(super) fn apply(json: &str, mut edits: Vec<Edit>) -> Option<String> {
+    edits.first()?;
+    edits.sort_by_key(|edit| edit.span.start);
+    let (mut edited, mut copied) = (String::with_capacity(json.len()), 0);
+    for Edit { span, replacement } in edits {
+        // Two parts of a schema can ask for the same change.
+        let Some(untouched) = json.get(copied..span.start) else { continue };
+        edited.extend([untouched, &replacement]);
+        copied = span.end;
+        if replacement.is_empty() {
+            // One comma goes with a member: the one after it, or else the one before.
+            match json[copied..].trim_ascii_start().strip_prefix(',') {
+                Some(rest) => copied = json.len() - rest.len(),
+                None => edited.truncate(edited.trim_ascii_end().trim_end_matches(',').len()),
+            }
+        }
+    }
+    Some(edited + &json[copied..])
 }

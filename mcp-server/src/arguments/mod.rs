@@ -1,10 +1,11 @@
 //! Decoding arguments: strict first, forgiving second.
 //!
 //! The text goes straight into its types. Only when that fails, when a key may have been
-//! dropped, or when the schema says more than the types do, is it reviewed as a tree.
+//! dropped, or when the schema says more than the types do, is it reviewed beside the schema.
 
 mod edit;
 mod review;
+mod rules;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -16,25 +17,28 @@ use std::sync::OnceLock;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tandem_mcp_core::RawJson;
-use tandem_mcp_core::json::Losses;
+use tandem_mcp_core::json::Outline;
 
 pub(crate) use self::review::is_respelling;
+use self::review::{Aliases, review};
+use self::rules::Rules;
 pub(crate) use self::watch::Watch;
 use crate::schema::{Checks, Validator};
 
 /// Reads a JSON text into typed values that it keeps; it may be called again with a better text.
 pub(crate) type Read<'a> = &'a mut dyn FnMut(&str, &Watch) -> serde_json::Result<()>;
 
-/// How `value` breaks `schema`, as far as a review can tell.
-pub(crate) fn problems(value: &Value, schema: &Value) -> Option<String> {
-    review::review(value, schema, 0).ok()?.explanation()
+/// How `json` breaks `schema`, as far as a review can tell.
+pub(crate) fn problems(json: &str, schema: &Value) -> Option<String> {
+    let reviewed = review(json, &Outline::of(json).ok()?, &Rules::of(schema), Aliases::Keep);
+    reviewed.ok()?.0.explanation()
 }
 
 /// Decodes objects that follow one schema.
 pub(crate) struct Decoder {
     schema: RawJson,
-    /// Parsed on first use: most tools of a large server never need it.
-    tree: OnceLock<Value>,
+    /// Read on first use: most tools of a large server never need them.
+    rules: OnceLock<Rules>,
     checks: Checks,
     validator: Option<Validator>,
     /// Whether the schema names every field that the type has.
@@ -47,21 +51,12 @@ impl Decoder {
     }
 
     pub(crate) fn new(schema: RawJson, checks: Checks) -> Result<Self, String> {
-        let mut decoder =
-            Self { schema, tree: OnceLock::new(), checks, validator: None, is_derived: false };
-        if checks == Checks::Full {
-            let schema = decoder.tree().as_object().ok_or("a schema must be a JSON object")?;
-            decoder.validator = Some(Validator::new(schema)?);
-        }
-        Ok(decoder)
+        let validator = (checks == Checks::Full).then(|| Validator::new(&schema)).transpose()?;
+        Ok(Self { schema, rules: OnceLock::new(), checks, validator, is_derived: false })
     }
 
     pub(crate) fn schema(&self) -> &RawJson {
         &self.schema
-    }
-
-    pub(crate) fn tree(&self) -> &Value {
-        self.tree.get_or_init(|| self.schema.decode().unwrap_or_default())
     }
 
     /// Decodes the whole of `json` as a `T`.
@@ -79,25 +74,22 @@ impl Decoder {
     pub(crate) fn run(&self, json: &RawJson, read: Read) -> Result<Option<RawJson>, String> {
         let watch = Watch::default();
         let decoded = self.checks == Checks::None && read(json.get(), &watch).is_ok();
-        if decoded && !watch.has_doubt() { Ok(None) } else { self.forgive(json, decoded, read) }
+        if decoded && !watch.has_doubt() {
+            Ok(None)
+        } else {
+            self.forgive(json.get(), decoded, read)
+        }
     }
 
     #[cold]
-    fn forgive(
-        &self,
-        json: &RawJson,
-        decoded: bool,
-        read: Read,
-    ) -> Result<Option<RawJson>, String> {
-        let text = json.get();
-        let unreadable = |error: serde_json::Error| format!("{:.200}", error.to_string());
-        let losses = if decoded { Losses::default() } else { Losses::of(text) };
-        if let Some(key) = losses.key {
-            // A tree keeps one of two equal keys, and a gateway or the handler may read the other.
-            return Err(wording::ambiguous(&key));
+    fn forgive(&self, sent: &str, decoded: bool, read: Read) -> Result<Option<RawJson>, String> {
+        let outline = Outline::of(sent).map_err(wording::unreadable)?;
+        // A check may read one of two equal keys, and a gateway or the handler the other.
+        if !decoded && let Some(key) = outline.repeated_key() {
+            return Err(wording::repeated(&key));
         }
-        let mut value: Value = json.decode().map_err(unreadable)?;
-        let findings = review::review(&value, self.tree(), text.len())?;
+        let (findings, converted) = review(sent, &outline, self.rules(), Aliases::Keep)?;
+        drop(outline);
         let explanation = findings.explanation();
 
         // A type may accept more than its schema says (an alias, say), so where nothing but the
@@ -111,38 +103,34 @@ impl Decoder {
             return Ok(None);
         }
 
-        let untouched = findings.edits.is_empty();
-        edit::apply(&mut value, findings.edits);
-        if let Some(Err(refusal)) = self.validator.as_ref().map(|it| it.check(&value)) {
+        let json = converted.as_deref().unwrap_or(sent);
+        if let Some(Err(refusal)) = self.validator.as_ref().map(|it| it.check(json)) {
             return Err(explanation.unwrap_or(refusal));
         }
         if self.is_derived && self.checks != Checks::None && findings.may_have_alias {
-            self.refuse_aliases(&value, text.len(), read)?;
-        }
-        if untouched && self.checks != Checks::None && read(text, &Watch::default()).is_ok() {
-            return Ok(None);
-        }
-        if let Some(number) = losses.number {
-            return Err(explanation.unwrap_or_else(|| wording::rounded(number)));
+            self.refuse_aliases(json, read)?;
         }
         let watch = Watch::default();
-        let converted = RawJson::encode(&value).map_err(unreadable)?;
-        match read(converted.get(), &watch) {
-            Ok(()) => Ok(Some(converted)),
-            Err(error) => Err(explanation
-                .unwrap_or_else(|| wording::refusal_by_type(&value, watch.into_trail(), &error))),
-        }
+        read(json, &watch).map_err(|error| {
+            explanation.unwrap_or_else(|| wording::refusal_by_type(json, watch.into_trail(), error))
+        })?;
+        converted.as_deref().map(RawJson::parse).transpose().map_err(wording::unreadable)
     }
 
     /// A schema does not know serde's aliases, so a value under one would escape its constraints.
-    fn refuse_aliases(&self, value: &Value, size: usize, read: Read) -> Result<(), String> {
-        let (spoiled, watch) =
-            (review::spoil_aliases(value.clone(), self.tree(), size)?, Watch::default());
-        if read(&spoiled.to_string(), &watch).is_err()
-            && read(&value.to_string(), &Watch::default()).is_ok()
+    fn refuse_aliases(&self, json: &str, read: Read) -> Result<(), String> {
+        let outline = Outline::of(json).map_err(wording::unreadable)?;
+        let (_, spoiled) = review(json, &outline, self.rules(), Aliases::Spoil)?;
+        let watch = Watch::default();
+        if spoiled.is_some_and(|spoiled| read(&spoiled, &watch).is_err())
+            && read(json, &Watch::default()).is_ok()
         {
-            return Err(wording::alias(value, watch.into_trail()));
+            return Err(wording::alias(json, watch.into_trail()));
         }
         Ok(())
+    }
+
+    fn rules(&self) -> &Rules {
+        self.rules.get_or_init(|| Rules::of(&self.schema.decode().unwrap_or_default()))
     }
 }

@@ -1,13 +1,12 @@
-//! Walks a value beside its schema, to find what can be converted and what is wrong.
+//! Walks a JSON text beside its schema, to find what can be converted and what is wrong.
 
-use std::cmp::Ordering;
-use std::collections::HashSet;
+use std::borrow::Cow;
 
-use serde_json::{Map, Number, Value};
+use tandem_mcp_core::json::{Kind, Node, Outline};
 
 use super::edit::{self, Edit};
+use super::rules::{Rule, Rules};
 use super::wording::{self, Path};
-use crate::schema::{alternatives, list, resolve};
 
 /// Several problems in one answer save a model round trips; more only bury the first.
 const MAX_PROBLEMS: usize = 8;
@@ -16,10 +15,11 @@ const MAX_DEPTH: usize = 3 * 128;
 /// Unions within unions multiply the work, so it is capped in proportion to the input.
 const STEPS_PER_BYTE: usize = 64;
 const BASE_STEPS: usize = 100_000;
+/// A value that no field accepts.
+const SPOILER: &str = r#"[{"":[[],{}]},false]"#;
 
 #[derive(Default)]
 pub(super) struct Findings {
-    pub(super) edits: Vec<Edit>,
     /// Whether decoding would pass over a key that was meant for a field.
     pub(super) drops_a_key: bool,
     /// Whether an object has an unknown key and lacks a field, which that key may be an alias of.
@@ -27,57 +27,28 @@ pub(super) struct Findings {
     problems: Vec<String>,
 }
 
-impl Findings {
-    pub(super) fn explanation(&self) -> Option<String> {
-        (!self.problems.is_empty()).then(|| self.problems.join("; "))
-    }
-
-    fn report(&mut self, problem: impl FnOnce() -> String) {
-        if self.problems.len() < MAX_PROBLEMS {
-            self.problems.push(problem());
-        }
-    }
-
-    /// The edits that `visit` makes, kept apart from those made so far.
-    fn edits_of(&mut self, visit: impl FnOnce(&mut Self)) -> Option<Vec<Edit>> {
-        let outer = std::mem::take(&mut self.edits);
-        visit(self);
-        Some(std::mem::replace(&mut self.edits, outer)).filter(|edits| !edits.is_empty())
-    }
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Aliases {
+    Keep,
+    /// Puts something that no field accepts under each key that may be an alias. A type that still
+    /// reads the text has passed over all of those keys.
+    Spoil,
 }
 
-/// Reviews `value`, whose text was `size` bytes long.
-pub(super) fn review(value: &Value, schema: &Value, size: usize) -> Result<Findings, String> {
-    run(value, schema, size, None)
-}
-
-/// `value`, with something that no field accepts under each key that may be an alias. A type that
-/// still reads it has passed over all of those keys.
-pub(super) fn spoil_aliases(
-    mut value: Value,
-    schema: &Value,
-    size: usize,
-) -> Result<Value, String> {
-    let spoiler = serde_json::json!([{"": [[], {}]}, false]);
-    let edits = run(&value, schema, size, Some(spoiler))?.edits;
-    edit::apply(&mut value, edits);
-    Ok(value)
-}
-
-fn run(
-    value: &Value,
-    schema: &Value,
-    size: usize,
-    spoiler: Option<Value>,
-) -> Result<Findings, String> {
-    let steps = size.saturating_mul(STEPS_PER_BYTE).saturating_add(BASE_STEPS);
-    let mut review = Review { root: schema, depth: 0, steps, spoiler };
-    let mut findings = Findings::default();
-    review.visit(value, schema, &Path::Root, &mut findings);
+/// Reviews `json`, and gives it back changed if something was converted.
+pub(super) fn review(
+    json: &str,
+    outline: &Outline,
+    rules: &Rules,
+    aliases: Aliases,
+) -> Result<(Findings, Option<String>), String> {
+    let steps = json.len().saturating_mul(STEPS_PER_BYTE).saturating_add(BASE_STEPS);
+    let (mut review, mut notes) = (Review { rules, aliases, depth: 0, steps }, Notes::default());
+    review.visit(outline.root(), rules.root(), &Path::Root, &mut notes);
     if review.steps == 0 {
         return Err("the input is nested too deeply to be checked; send a flatter one".into());
     }
-    Ok(findings)
+    Ok((notes.findings, edit::apply(json, notes.edits)))
 }
 
 /// Whether two names differ at most in case and separators, as `max_depth` and `maxDepth` do.
@@ -88,153 +59,194 @@ pub(crate) fn is_respelling(key: &str, name: &str) -> bool {
     letters(key).eq(letters(name))
 }
 
-struct Review<'s> {
-    root: &'s Value,
-    depth: usize,
-    steps: usize,
-    spoiler: Option<Value>,
+impl Findings {
+    pub(super) fn explanation(&self) -> Option<String> {
+        (!self.problems.is_empty()).then(|| self.problems.join("; "))
+    }
+
+    fn absorb(&mut self, other: Self) {
+        self.drops_a_key |= other.drops_a_key;
+        self.may_have_alias |= other.may_have_alias;
+        self.problems.extend(other.problems);
+        self.problems.truncate(MAX_PROBLEMS);
+    }
 }
 
-impl<'s> Review<'s> {
-    /// Converts the value if the schema has no place for it as it is, then looks inside.
-    fn visit(&mut self, value: &Value, schema: &'s Value, path: &Path, out: &mut Findings) {
-        if self.admits(value, schema) {
-            return self.inspect(value, schema, path, out);
+/// What has been found in one text.
+#[derive(Default)]
+struct Notes<'a> {
+    findings: Findings,
+    edits: Vec<Edit<'a>>,
+}
+
+impl Notes<'_> {
+    fn report(&mut self, problem: impl FnOnce() -> String) {
+        if self.findings.problems.len() < MAX_PROBLEMS {
+            self.findings.problems.push(problem());
         }
-        self.steps = self.steps.saturating_sub(value.as_str().map_or(0, str::len));
-        let unquoted = edit::unquoted(value);
-        let whole = edit::whole(unquoted.as_ref().unwrap_or(value));
-        match [unquoted, whole].into_iter().flatten().find(|it| self.admits(it, schema)) {
-            Some(mut converted) => {
-                let edits = out.edits_of(|out| self.inspect(&converted, schema, path, out));
-                edit::apply(&mut converted, edits.unwrap_or_default());
-                out.edits.push(Edit::Replace(converted));
-            }
-            None => out.report(|| wording::mismatch(path, value, schema, self.root)),
+    }
+}
+
+struct Review<'r> {
+    rules: &'r Rules,
+    aliases: Aliases,
+    depth: usize,
+    steps: usize,
+}
+
+impl Review<'_> {
+    /// Converts the value if the rule has no place for it as it is, and looks inside.
+    fn visit<'a>(&mut self, value: Node<'a>, rule: &Rule, path: &Path, out: &mut Notes<'a>) {
+        if self.admits(value, rule) {
+            return self.inspect(value, rule, path, out);
+        }
+        match self.convert(value, rule, path, &mut out.findings) {
+            Some(converted) => out.edits.push(Edit::replace(value, converted)),
+            None => out.report(|| wording::mismatch(path, value, rule, self.rules)),
         }
     }
 
-    /// Whether the schema has a place for this kind of value, without looking inside it.
-    fn admits(&mut self, value: &Value, schema: &'s Value) -> bool {
-        self.step(|this| {
-            let is_type = |name: &Value| has_type(value, name.as_str().unwrap_or_default());
-            let mut alternatives = alternatives(schema).peekable();
-            schema != false
-                && schema.get("type").is_none_or(|name| match name {
-                    Value::Array(names) => names.iter().any(is_type),
-                    name => is_type(name),
-                })
-                && schema.get("const").is_none_or(|only| same(value, only))
-                && (schema.get("enum").is_none()
-                    || list(schema, "enum").iter().any(|allowed| same(value, allowed)))
-                && this.parts(schema).all(|part| this.admits(value, part))
-                && (alternatives.peek().is_none() || alternatives.any(|it| this.admits(value, it)))
+    /// The JSON inside a string (`"10"`, `"true"`, `"[1, 2]"`), or the integer that `30.0` stands
+    /// for, if the rule has a place for that.
+    fn convert<'a>(
+        &mut self,
+        value: Node<'a>,
+        rule: &Rule,
+        path: &Path,
+        findings: &mut Findings,
+    ) -> Option<Cow<'a, str>> {
+        let json = value.text().or_else(|| {
+            let whole = value.whole().filter(|_| value.kind() == Kind::Number)?;
+            Some(whole.to_string().into())
+        })?;
+        self.spend(json.len());
+        let outline = Outline::of(&json).ok().filter(|inner| inner.repeated_key().is_none())?;
+        let inner = Some(outline.root()).filter(|inner| inner.kind() != Kind::String)?;
+        if !self.admits(inner, rule) {
+            return self.convert(inner, rule, path, findings).map(|it| it.into_owned().into());
+        }
+        let mut inside = Notes::default();
+        self.inspect(inner, rule, path, &mut inside);
+        findings.absorb(inside.findings);
+        Some(edit::apply(&json, inside.edits).map_or(json, Cow::Owned))
+    }
+
+    /// Whether the rule has a place for this kind of value, without looking inside it.
+    fn admits(&mut self, value: Node, rule: &Rule) -> bool {
+        self.step(rule.steps_for(value), |this| {
+            rule.allows(value)
+                && this.rules.parts(rule).all(|part| this.admits(value, part))
+                && (rule.alternatives.is_empty()
+                    || rule.alternatives.iter().any(|it| this.admits(value, it)))
         })
     }
 
-    fn inspect(&mut self, value: &Value, schema: &'s Value, path: &Path, out: &mut Findings) {
-        self.step(|this| {
-            if !within_limits(value, schema) {
-                out.report(|| wording::out_of_limits(path, schema, this.root));
+    fn inspect<'a>(&mut self, value: Node<'a>, rule: &Rule, path: &Path, out: &mut Notes<'a>) {
+        self.step(rule.steps_for(value), |this| {
+            if !rule.within_limits(value) {
+                out.report(|| wording::out_of_limits(path, rule, this.rules));
             }
-            match value {
-                Value::Array(items) => this.inspect_items(items, schema, path, out),
-                Value::Object(fields) => this.inspect_fields(fields, schema, path, out),
+            match value.kind() {
+                Kind::Array => this.inspect_items(value, rule, path, out),
+                Kind::Object => this.inspect_fields(value, rule, path, out),
                 _ => {}
             }
-            for part in this.parts(schema) {
+            for part in this.rules.parts(rule) {
                 this.inspect(value, part, path, out);
             }
-            if alternatives(schema).next().is_some() {
-                this.choose(value, schema, path, out);
+            if !rule.alternatives.is_empty() {
+                this.choose(value, rule, path, out);
             }
         });
     }
 
-    fn inspect_items(&mut self, items: &[Value], of: &'s Value, path: &Path, out: &mut Findings) {
-        for (index, item) in items.iter().enumerate() {
-            let Some(schema) = list(of, "prefixItems").get(index).or(of.get("items")) else {
-                break;
-            };
-            let edits = out.edits_of(|out| self.visit(item, schema, &Path::Item(path, index), out));
-            out.edits.extend(edits.map(|edits| Edit::Item(index, edits)));
+    fn inspect_items<'a>(&mut self, array: Node<'a>, of: &Rule, path: &Path, out: &mut Notes<'a>) {
+        let rules = of.first_items.iter().chain(of.items.as_deref().into_iter().cycle());
+        for (index, (item, rule)) in array.children().zip(rules).enumerate() {
+            self.visit(item, rule, &Path::Item(path, index), out);
         }
     }
 
-    fn inspect_fields(
+    fn inspect_fields<'a>(
         &mut self,
-        fields: &Map<String, Value>,
-        of: &'s Value,
+        object: Node<'a>,
+        of: &Rule,
         path: &Path,
-        out: &mut Findings,
+        out: &mut Notes<'a>,
     ) {
-        self.steps = self.steps.saturating_sub(fields.len());
-        let required = list(of, "required");
-        let properties = of.get("properties").and_then(Value::as_object);
-        let names = || properties.into_iter().flat_map(Map::keys);
-        let mut respelled = Vec::new();
-
-        for (key, value) in fields {
-            let here = Path::Field(path, key);
-            let schema = match properties.and_then(|properties| properties.get(key)) {
-                Some(schema)
-                    if edit::is_blank(value)
-                        && !required.iter().any(|name| name == key)
-                        && !self.admits(value, schema) =>
-                {
-                    out.edits.push(Edit::Remove(key.clone()));
-                    continue;
-                }
-                Some(schema) => schema,
-                None => {
-                    let is_absent = |name: &String| fields.get(name).is_none_or(Value::is_null);
-                    let meant = names().find(|name| is_respelling(key, name) && is_absent(name));
-                    match (other_fields(of), meant) {
-                        (Some(schema), _) if schema != false => schema,
-                        (_, Some(name)) => {
-                            out.drops_a_key = true;
-                            out.report(|| format!("{here} is unknown: write `{name}`"));
-                            respelled.push(name.as_str());
-                            continue;
-                        }
-                        (Some(_), None) => {
-                            out.report(|| wording::unknown(&here, names()));
-                            continue;
-                        }
-                        (None, None) => {
-                            if names().any(|name| !fields.contains_key(name)) {
-                                out.may_have_alias = true;
-                                let spoil = |it| Edit::Field(key.clone(), vec![Edit::Replace(it)]);
-                                out.edits.extend(self.spoiler.clone().map(spoil));
-                            }
-                            continue;
-                        }
-                    }
-                }
-            };
-            let edits = out.edits_of(|out| self.visit(value, schema, &here, out));
-            out.edits.extend(edits.map(|edits| Edit::Field(key.clone(), edits)));
-        }
-
-        for name in required.iter().filter_map(Value::as_str) {
-            if !fields.contains_key(name) && !respelled.contains(&name) {
-                let schema = &of["properties"][name];
-                out.report(|| wording::missing(&Path::Field(path, name), schema, self.root));
+        let other_fields = of.other_fields.as_deref().filter(|rule| !rule.allows_nothing());
+        let mut unknown = Vec::new();
+        for (key, value) in object.members() {
+            self.spend(1);
+            let name = key.text().unwrap_or_default();
+            let property = of.properties.get(&*name);
+            // These are ways of saying "nothing", wherever an optional field has no place for them.
+            let is_left_out = matches!(value.json(), "null" | r#""""#)
+                && !of.required.iter().any(|required| *required == name)
+                && property.is_some_and(|rule| !self.admits(value, rule));
+            match property.or(other_fields) {
+                _ if is_left_out => out.edits.push(Edit::remove(key, value)),
+                Some(rule) => self.visit(value, rule, &Path::Field(path, &name), out),
+                None => unknown.push((key, value)),
             }
         }
+        let respelled = self.inspect_unknown(&unknown, object, of, path, out);
+        for name in &of.required {
+            if object.get(name).is_none() && !respelled.contains(&name) {
+                let rule = of.properties.get(name);
+                out.report(|| wording::missing(&Path::Field(path, name), rule, self.rules));
+            }
+        }
+    }
+
+    /// Gives the fields that some of the `unknown` members were meant for.
+    fn inspect_unknown<'a, 'r>(
+        &self,
+        unknown: &[(Node<'a>, Node<'a>)],
+        object: Node,
+        of: &'r Rule,
+        path: &Path,
+        out: &mut Notes<'a>,
+    ) -> Vec<&'r String> {
+        if unknown.is_empty() {
+            return Vec::new();
+        }
+        let fields = of.properties.keys().map(|name| (name, object.get(name).map(Node::kind)));
+        let absent: Vec<_> =
+            fields.filter(|(_, it)| matches!(it, None | Some(Kind::Null))).collect();
+        let lacks_a_field = absent.iter().any(|(_, kind)| kind.is_none());
+        let mut respelled = Vec::new();
+        for (key, value) in unknown {
+            let key = key.text().unwrap_or_default();
+            let here = Path::Field(path, &key);
+            if let Some((name, _)) = absent.iter().find(|(name, _)| is_respelling(&key, name)) {
+                out.findings.drops_a_key = true;
+                out.report(|| format!("{here} is unknown: write `{name}`"));
+                respelled.push(*name);
+            } else if of.other_fields.is_some() {
+                out.report(|| wording::unknown(&here, of));
+            } else if lacks_a_field {
+                out.findings.may_have_alias = true;
+                if self.aliases == Aliases::Spoil {
+                    out.edits.push(Edit::replace(*value, SPOILER));
+                }
+            }
+        }
+        respelled
     }
 
     /// Follows the alternative that fits best: as it is, else once converted, else most nearly.
-    fn choose(&mut self, value: &Value, union: &'s Value, path: &Path, out: &mut Findings) {
-        let distance = |trial: &Findings| (trial.problems.len(), !trial.edits.is_empty());
-        let mut best: Option<Findings> = None;
-        for alternative in alternatives(union) {
+    fn choose<'a>(&mut self, value: Node<'a>, union: &Rule, path: &Path, out: &mut Notes<'a>) {
+        let distance = |trial: &Notes| (trial.findings.problems.len(), !trial.edits.is_empty());
+        let mut best: Option<Notes> = None;
+        self.spend(value.children().count());
+        for alternative in &union.alternatives {
             if !self.admits(value, alternative) || is_other_variant(value, alternative) {
                 continue;
             }
-            let mut trial = Findings::default();
+            let mut trial = Notes::default();
             self.inspect(value, alternative, path, &mut trial);
-            out.may_have_alias |= trial.may_have_alias;
+            out.findings.may_have_alias |= trial.findings.may_have_alias;
             if distance(&trial) == (0, false) {
                 return;
             }
@@ -243,21 +255,15 @@ impl<'s> Review<'s> {
             }
         }
         let Some(best) = best else {
-            return out.report(|| wording::out_of_limits(path, union, self.root));
+            return out.report(|| wording::out_of_limits(path, union, self.rules));
         };
         out.edits.extend(best.edits);
-        out.drops_a_key |= best.drops_a_key;
-        best.problems.into_iter().for_each(|problem| out.report(|| problem));
-    }
-
-    /// The schemas that apply to a value beside `schema` itself.
-    fn parts(&self, schema: &'s Value) -> impl Iterator<Item = &'s Value> + use<'s> {
-        resolve(schema, self.root).into_iter().chain(list(schema, "allOf"))
+        out.findings.absorb(best.findings);
     }
 
     /// Runs `work` if the budget allows. Once it is spent, the whole review fails.
-    fn step<T: Default>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        self.steps = if self.depth < MAX_DEPTH { self.steps.saturating_sub(1) } else { 0 };
+    fn step<T: Default>(&mut self, cost: usize, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.spend(if self.depth < MAX_DEPTH { cost } else { usize::MAX });
         if self.steps == 0 {
             return T::default();
         }
@@ -266,81 +272,19 @@ impl<'s> Review<'s> {
         self.depth -= 1;
         result
     }
-}
 
-/// The schema of the fields that `properties` does not name, where no pattern has to be matched
-/// to know it.
-fn other_fields(object: &Value) -> Option<&Value> {
-    let additional = object.get("additionalProperties").filter(|schema| *schema != true);
-    match object.get("patternProperties").and_then(Value::as_object) {
-        None => additional,
-        Some(patterns) if patterns.len() == 1 && additional? == false => patterns.values().next(),
-        Some(_) => None,
+    fn spend(&mut self, steps: usize) {
+        self.steps = self.steps.saturating_sub(steps);
     }
 }
 
 /// Whether an object's tag, or its only key, says that it is another variant of an enum.
-fn is_other_variant(value: &Value, variant: &Value) -> bool {
-    let (Some(fields), Some(properties)) = (value.as_object(), variant["properties"].as_object())
-    else {
-        return false;
-    };
-    let is_wrapper = properties.len() == 1 && variant["additionalProperties"] == false;
-    list(variant, "required").iter().filter_map(Value::as_str).any(|name| {
-        match properties.get(name).and_then(|property| property.get("const")) {
-            Some(tag) => fields.get(name).is_none_or(|given| !same(given, tag)),
-            None => is_wrapper && !fields.contains_key(name),
-        }
-    })
-}
-
-fn has_type(value: &Value, name: &str) -> bool {
-    match value {
-        Value::Null => name == "null",
-        Value::Bool(_) => name == "boolean",
-        Value::Number(n) => name == "number" || (name == "integer" && n.as_i128().is_some()),
-        Value::String(_) => name == "string",
-        Value::Array(_) => name == "array",
-        Value::Object(_) => name == "object",
-    }
-}
-
-fn within_limits(value: &Value, schema: &Value) -> bool {
-    let holds = |measure: &Number, keyword: &str, test: fn(Ordering) -> bool| {
-        let limit = schema.get(keyword).and_then(Value::as_number);
-        limit.is_none_or(|limit| compare(measure, limit).is_some_and(test))
-    };
-    let between = |measure: &Number, least: &str, most: &str| {
-        holds(measure, least, Ordering::is_ge) && holds(measure, most, Ordering::is_le)
-    };
-    match value {
-        Value::Null | Value::Bool(_) => true,
-        Value::Number(number) => {
-            between(number, "minimum", "maximum")
-                && holds(number, "exclusiveMinimum", Ordering::is_gt)
-                && holds(number, "exclusiveMaximum", Ordering::is_lt)
-        }
-        Value::String(text) => between(&text.chars().count().into(), "minLength", "maxLength"),
-        Value::Object(fields) => between(&fields.len().into(), "minProperties", "maxProperties"),
-        Value::Array(items) => {
-            between(&items.len().into(), "minItems", "maxItems")
-                && (schema["uniqueItems"] != true
-                    || items.iter().collect::<HashSet<_>>().len() == items.len())
-        }
-    }
-}
-
-/// Equality as JSON Schema sees it, where `1` and `1.0` are the same.
-fn same(a: &Value, b: &Value) -> bool {
-    match (a, b) {
-        (Value::Number(a), Value::Number(b)) => compare(a, b) == Some(Ordering::Equal),
-        _ => a == b,
-    }
-}
-
-fn compare(a: &Number, b: &Number) -> Option<Ordering> {
-    match (a.as_i128(), b.as_i128()) {
-        (Some(a), Some(b)) => Some(a.cmp(&b)),
-        _ => a.as_f64()?.partial_cmp(&b.as_f64()?),
-    }
+fn is_other_variant(value: Node, variant: &Rule) -> bool {
+    let is_wrapper = variant.properties.len() == 1
+        && variant.other_fields.as_ref().is_some_and(|rule| rule.allows_nothing());
+    value.kind() == Kind::Object
+        && variant.required.iter().any(|name| match variant.tag(name) {
+            Some(tag) => value.get(name).is_none_or(|given| given.canonical() != tag),
+            None => is_wrapper && value.get(name).is_none(),
+        })
 }

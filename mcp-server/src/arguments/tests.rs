@@ -62,11 +62,11 @@ enum Expression {
 }
 
 #[test]
-fn well_formed_input_is_read_once_and_builds_no_tree() {
+fn well_formed_input_is_read_once_and_not_reviewed() {
     let decoder = decoder::<One<Vec<(Search, Unit, BTreeMap<u32, Expression>)>>>();
     let json = json!({"x": [[{"maxDepth": 1}, "kelvin", {"7": {"Sum": [{"Number": 1}]}}]]});
     decoder.decode::<One<Vec<(Search, Unit, BTreeMap<u32, Expression>)>>>(&json.into()).unwrap();
-    assert!(decoder.tree.get().is_none());
+    assert!(decoder.rules.get().is_none());
 }
 
 #[test]
@@ -233,14 +233,41 @@ fn an_object_never_passes_for_the_json_that_it_holds() {
 fn no_number_is_rounded_on_the_way() {
     for number in ["0.99999999999999999999", "123456789012345.001", "1e-400"] {
         let refusal = text::<One<i64>>(&format!(r#"{{"x": {number}}}"#)).unwrap_err();
-        assert!(refusal.contains(&format!("would round {number}")), "{refusal}");
+        assert_eq!(refusal, "`x` must be an integer");
         assert_eq!(field::<i64>(json!(number)).unwrap_err(), "`x` must be an integer");
     }
-    let beside = |other| text::<One<(u8, Value)>>(&format!(r#"{{"x": ["1", {other}]}}"#));
-    beside("18446744073709551617").unwrap_err();
-    for exact in ["18446744073709551615", "0.10000000000000001", "1e300", "-0.0", "120e-1"] {
-        beside(exact).unwrap();
+    assert_eq!(field(json!(u128::MAX.to_string())), Ok(u128::MAX));
+}
+
+#[test]
+fn what_needs_no_conversion_stays_as_it_was_sent() {
+    let converted = |json: &str| {
+        let json = RawJson::parse(json).unwrap();
+        let read: super::Read = &mut |text, _| serde_json::from_str::<Search>(text).map(drop);
+        decoder::<Search>().run(&json, read).unwrap().unwrap().to_string()
+    };
+    let others = r#""z": [18446744073709551617, 0.10000000000000001, 1e300, -0.0, "\u0078"]"#;
+    assert_eq!(
+        converted(&format!(r#"{{{others}, "maxDepth": "1"}}"#)),
+        format!(r#"{{{others}, "maxDepth": 1}}"#)
+    );
+    assert_eq!(converted(r#"{ "maxDepth": "" , "exact": null }"#), "{ }");
+    assert_eq!(converted(r#"{"note": ",", "maxDepth": "", "exact": null}"#), r#"{"note": ","}"#);
+    assert_eq!(converted(r#"{"exact": null,"a": 1,"maxDepth": "","b": 2}"#), r#"{"a": 1,"b": 2}"#);
+}
+
+#[test]
+fn equal_items_are_found_in_any_spelling() {
+    #[derive(Debug, Deserialize, JsonSchema)]
+    struct Unique {
+        #[schemars(extend("uniqueItems" = true))]
+        _x: Vec<Value>,
     }
+    let unique = |items: &str| text::<Unique>(&format!(r#"{{"_x": [{items}]}}"#));
+    for twice in [r#""a", 1, "\u0061""#, "10, 1e1", r#"{"a": 1, "b": []}, {"b":[], "a":1}"#] {
+        assert_eq!(unique(twice).unwrap_err(), "`_x` must be an array without duplicates");
+    }
+    unique(r#"1, "1", [1], 18446744073709551616, 18446744073709551617"#).unwrap();
 }
 
 #[test]

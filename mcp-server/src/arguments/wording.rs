@@ -2,15 +2,16 @@
 
 use std::fmt;
 
-use serde_json::Value;
+use tandem_mcp_core::json::{Kind, Node, Outline, without_position};
 
-use crate::schema::{alternatives, list, resolve};
+use super::rules::{Rule, Rules};
 
 /// Text that the sender chose is cut to this many characters.
 const MAX_QUOTED: usize = 200;
 const MAX_LISTED: usize = 50;
 /// How many references and unions a description follows.
 const MAX_NESTING: usize = 4;
+const ANYTHING: &str = "a value";
 
 /// Where a value stands, shown as `rows[3].id`.
 pub(super) enum Path<'a> {
@@ -45,147 +46,122 @@ impl fmt::Display for Path<'_> {
     }
 }
 
-pub(super) fn missing(path: &Path, schema: &Value, root: &Value) -> String {
-    format!("{path} is missing: expected {}", expected(schema, root, 0))
+pub(super) fn missing(path: &Path, rule: Option<&Rule>, rules: &Rules) -> String {
+    let expected = rule.map_or_else(|| ANYTHING.into(), |rule| expected(rule, rules, 0));
+    format!("{path} is missing: expected {expected}")
 }
 
-pub(super) fn out_of_limits(path: &Path, schema: &Value, root: &Value) -> String {
-    format!("{path} must be {}", expected(schema, root, 0))
+pub(super) fn out_of_limits(path: &Path, rule: &Rule, rules: &Rules) -> String {
+    format!("{path} must be {}", expected(rule, rules, 0))
 }
 
-pub(super) fn mismatch(path: &Path, value: &Value, schema: &Value, root: &Value) -> String {
-    let sent = match value {
-        Value::Null => ", not null",
-        Value::Bool(_) => ", not a boolean",
-        Value::Array(_) => ", not an array",
-        Value::Object(_) => ", not an object",
-        Value::Number(_) if schema["type"] == "string" => ", not a number",
-        Value::Number(_) | Value::String(_) => "",
+pub(super) fn mismatch(path: &Path, value: Node, rule: &Rule, rules: &Rules) -> String {
+    let wants_text = rule.kinds.as_deref() == Some(&[Kind::String]);
+    let sent = match value.kind() {
+        Kind::Null => ", not null",
+        Kind::Boolean => ", not a boolean",
+        Kind::Array => ", not an array",
+        Kind::Object => ", not an object",
+        Kind::Integer | Kind::Number if wants_text => ", not a number",
+        Kind::Integer | Kind::Number | Kind::String => "",
     };
-    out_of_limits(path, schema, root) + sent
+    out_of_limits(path, rule, rules) + sent
 }
 
-pub(super) fn unknown<'a>(path: &Path, known: impl Iterator<Item = &'a String>) -> String {
-    match joined(known.map(|name| format!("`{name}`")), ", ") {
+pub(super) fn unknown(path: &Path, object: &Rule) -> String {
+    match joined(object.properties.keys().map(|name| format!("`{name}`")), ", ") {
         known if known.is_empty() => format!("{path} is unknown: leave it out"),
         known => format!("{path} is unknown: the fields are {known}"),
     }
 }
 
-pub(super) fn ambiguous(key: &str) -> String {
-    format!("the key `{key:.MAX_QUOTED$}` is repeated or reserved: leave it out, or send it once")
+pub(super) fn repeated(key: &str) -> String {
+    format!("the key `{key:.MAX_QUOTED$}` is repeated: send it once")
 }
 
-pub(super) fn rounded(number: &str) -> String {
-    format!(
-        "converting the input would round {number:.MAX_QUOTED$}: send each value in the type that \
-         the schema names"
-    )
+pub(super) fn unreadable(error: serde_json::Error) -> String {
+    format!("{:.MAX_QUOTED$}", without_position(&error))
 }
 
 /// Words a refusal that the schema does not explain, such as a malformed address. The `trail`
-/// holds the positions that lead to the refused part of `value`.
+/// holds the positions that lead to the refused part of `json`.
 pub(super) fn refusal_by_type(
-    value: &Value,
-    mut trail: impl Iterator<Item = usize>,
-    error: &serde_json::Error,
+    json: &str,
+    trail: impl Iterator<Item = usize>,
+    error: serde_json::Error,
 ) -> String {
-    // The position counts in a text that the sender never saw.
-    let position = format!(" at line {} column {}", error.line(), error.column());
-    let reason = error.to_string();
-    let reason = reason.trim_end_matches(&position);
-    format!("{} is invalid: {reason:.MAX_QUOTED$}", locate(value, &Path::Root, &mut trail))
+    format!("{} is invalid: {}", place(json, trail), unreadable(error))
 }
 
 /// Words the use of an alias, at or inside the place that `trail` leads to.
-pub(super) fn alias(value: &Value, mut trail: impl Iterator<Item = usize>) -> String {
-    format!(
-        "{} uses a name that the schema does not have: write the schema's",
-        locate(value, &Path::Root, &mut trail)
-    )
+pub(super) fn alias(json: &str, trail: impl Iterator<Item = usize>) -> String {
+    format!("{} uses a name that the schema does not have: write the schema's", place(json, trail))
 }
 
-fn locate(value: &Value, path: &Path, trail: &mut dyn Iterator<Item = usize>) -> String {
-    let child = trail.next().and_then(|at| match value {
-        Value::Array(items) => Some((items.get(at)?, Path::Item(path, at))),
-        Value::Object(fields) => fields.iter().nth(at).map(|(k, v)| (v, Path::Field(path, k))),
-        _ => None,
-    });
-    child.map_or_else(|| path.to_string(), |(value, path)| locate(value, &path, trail))
-}
-
-/// A noun phrase for the values that `schema` allows.
-fn expected(schema: &Value, root: &Value, nesting: usize) -> String {
-    let nested = |schema| expected(schema, root, nesting + 1);
-    if let Some(only) = schema.get("const") {
-        return only.to_string();
+fn place(json: &str, mut trail: impl Iterator<Item = usize>) -> String {
+    fn follow(value: Node, path: &Path, trail: &mut dyn Iterator<Item = usize>) -> String {
+        let deeper = trail.next().and_then(|at| match value.kind() {
+            Kind::Object => {
+                let (key, value) = value.members().nth(at)?;
+                Some(follow(value, &Path::Field(path, &key.text()?), trail))
+            }
+            _ => Some(follow(value.children().nth(at)?, &Path::Item(path, at), trail)),
+        });
+        deeper.unwrap_or_else(|| path.to_string())
     }
-    if schema.get("enum").is_some() {
-        return format!(
-            "one of {}",
-            joined(list(schema, "enum").iter().map(Value::to_string), ", ")
-        );
+    match Outline::of(json) {
+        Ok(outline) => follow(outline.root(), &Path::Root, &mut trail),
+        Err(_) => Path::Root.to_string(),
+    }
+}
+
+/// A noun phrase for the values that `rule` allows.
+fn expected(rule: &Rule, rules: &Rules, nesting: usize) -> String {
+    let nested = |rule| expected(rule, rules, nesting + 1);
+    if let Some(only) = &rule.only {
+        return only.clone();
+    }
+    if let Some(values) = &rule.one_of {
+        return format!("one of {}", joined(values.iter().cloned(), ", "));
     }
     if nesting < MAX_NESTING {
-        if alternatives(schema).next().is_some() {
-            return joined(alternatives(schema).map(nested), ", or ");
+        if !rule.alternatives.is_empty() {
+            return joined(rule.alternatives.iter().map(nested), ", or ");
         }
-        if let Some(target) = resolve(schema, root) {
+        if let Some(target) = rules.referred_to(rule) {
             return nested(target);
         }
     }
-    match &schema["type"] {
-        Value::String(name) => of_type(name, schema),
-        Value::Array(names) => {
-            joined(names.iter().filter_map(Value::as_str).map(|it| of_type(it, schema)), ", or ")
-        }
-        _ if schema == false => "left out".into(),
-        _ => "a value".into(),
+    match rule.kinds.as_deref() {
+        None => ANYTHING.into(),
+        Some([]) => "left out".into(),
+        Some(kinds) => joined(kinds.iter().map(|&kind| of_kind(kind, rule)), ", or "),
     }
 }
 
-fn of_type(name: &str, schema: &Value) -> String {
-    let bounds = |keywords: &[(&str, &str)]| {
-        let present = keywords.iter().filter_map(|(keyword, words)| {
-            schema.get(keyword).map(|limit| format!("{words} {limit}"))
-        });
-        joined(present, " and ")
+fn of_kind(kind: Kind, rule: &Rule) -> String {
+    let limits = rule.limits_on(kind).map(|limit| format!("{} {}", limit.words, limit.bound));
+    let limits = joined(limits, " and ");
+    let bounded = |noun: &str, unit: &str| match limits.is_empty() {
+        true => noun.to_owned(),
+        false => format!("{noun} of {limits}{unit}"),
     };
-    let size = |least, most, unit: &str| match bounds(&[(least, "at least"), (most, "at most")]) {
-        bounds if bounds.is_empty() => bounds,
-        bounds => format!(" of {bounds} {unit}"),
-    };
-    match name {
-        "integer" | "number" => {
-            let noun = if name == "integer" { "an integer" } else { "a number" };
-            match bounds(&[
-                ("minimum", "at least"),
-                ("exclusiveMinimum", "more than"),
-                ("maximum", "at most"),
-                ("exclusiveMaximum", "less than"),
-            ]) {
-                bounds if bounds.is_empty() => noun.into(),
-                bounds => format!("{noun} of {bounds}"),
-            }
-        }
-        "string" => format!("a string{}", size("minLength", "maxLength", "characters")),
-        "array" => {
-            let unique = if schema["uniqueItems"] == true { " without duplicates" } else { "" };
-            format!("an array{}{unique}", size("minItems", "maxItems", "items"))
-        }
-        "object" => {
-            let fields = list(schema, "required").iter().filter_map(Value::as_str).map(|name| {
-                match schema["properties"][name].get("const") {
-                    Some(tag) => format!("`{name}`: {tag}"),
-                    None => format!("`{name}`"),
-                }
+    match kind {
+        Kind::Null => "null".into(),
+        Kind::Boolean => "true or false".into(),
+        Kind::Integer => bounded("an integer", ""),
+        Kind::Number => bounded("a number", ""),
+        Kind::String => bounded("a string", " characters"),
+        Kind::Array if rule.unique_items => bounded("an array", " items") + " without duplicates",
+        Kind::Array => bounded("an array", " items"),
+        Kind::Object if rule.required.is_empty() => bounded("an object", " fields"),
+        Kind::Object => {
+            let fields = rule.required.iter().map(|name| match rule.tag(name) {
+                Some(tag) => format!("`{name}`: {tag}"),
+                None => format!("`{name}`"),
             });
-            let fields = joined(fields, " and ");
-            let with = if fields.is_empty() { "" } else { " with " };
-            format!("an object{}{with}{fields}", size("minProperties", "maxProperties", "fields"))
+            format!("{} with {}", bounded("an object", " fields"), joined(fields, " and "))
         }
-        "boolean" => "true or false".into(),
-        other => other.into(),
     }
 }
 

@@ -3,17 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tandem_mcp_core::json::canonical;
 use tandem_mcp_core::protocol::{InputRequest, InputRequired, round_key};
 use tandem_mcp_core::{RawJson, RawObject, Reply, RpcError};
 use tandem_mcp_transport::ReplaySecrets;
 
 use super::questions::answers;
-use super::seal::{Binding, Sealer, Unsealed, unusable};
+use super::seal::{Binding, Sealer, Unsealed, digest, unusable};
 use crate::{Call, Outcome};
 
 /// What the keys are for, with the journal's format version.
@@ -46,15 +43,11 @@ pub(super) struct Subject(String);
 
 impl Subject {
     pub(super) fn step(key: &str) -> Self {
-        Self::of(serde_json::json!(["step", key]))
+        Self(digest(&("step", key)))
     }
 
     fn question(chosen_key: Option<&str>, request: &InputRequest) -> Self {
-        Self::of(serde_json::json!(["question", chosen_key, request]))
-    }
-
-    fn of(value: serde_json::Value) -> Self {
-        Self(URL_SAFE_NO_PAD.encode(Sha256::digest(canonical(value))))
+        Self(digest(&("question", chosen_key, request)))
     }
 }
 

@@ -7,9 +7,9 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
-use serde_json::{Value, json};
-use tandem_mcp_core::RpcError;
-use tandem_mcp_core::json::canonical;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tandem_mcp_core::{RawJson, RpcError};
 use tandem_mcp_transport::{Principal, random};
 
 use crate::Call;
@@ -63,17 +63,22 @@ impl Sealer {
 }
 
 /// What a retry must share with its first request, however the client encodes it the second time.
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Binding(String);
 
 impl Binding {
     pub(crate) fn of(call: &Call) -> Self {
         let arguments = call.params().raw("arguments").unwrap_or_default();
-        let arguments = arguments.decode().unwrap_or_else(|_| Value::from(arguments.get()));
         let principal = call.principal().map(Principal::key);
         let (server, target) = (&call.server().0.settings.info.name, call.shared.request.target());
-        Self(canonical(json!([server, principal, call.method(), target, arguments])))
+        Self(digest(&(server, principal, call.method(), target, arguments)))
     }
+}
+
+/// The same for equal values, however they are spelled.
+pub(super) fn digest(value: &impl Serialize) -> String {
+    let json = RawJson::encode(value).expect("protocol types always serialize");
+    URL_SAFE_NO_PAD.encode(Sha256::digest(json.canonical()))
 }
 
 pub(super) fn unusable(cause: impl Display) -> RpcError {

@@ -136,10 +136,10 @@ impl Arg {
         }
         let mut checks = self.constraints.iter().map(|constraint| constraint.apply(schema));
         let checks = checks.try_fold(Checks::None, |most, checks| checks.map(|it| most.max(it)))?;
-        if let Some(Fallback::Value(default)) = &self.fallback
-            && let Ok(Some(default)) = default.decode::<Option<Value>>()
+        if let Some(Fallback::Value(json)) = &self.fallback
+            && let Ok(Some(default)) = json.decode::<Option<Value>>()
         {
-            if let Some(why) = problems(&default, schema).filter(|_| self.constrains()) {
+            if let Some(why) = problems(json.get(), schema).filter(|_| self.constrains()) {
                 return Err(format!("its default breaks its constraints: {why}"));
             }
             schema["default"] = default;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use tandem_mcp_core::RawJson;
 use tandem_mcp_core::protocol::{CallToolResult, ToolAnnotations, ToolInfo};
-use tandem_mcp_core::{JsonObject, RawJson};
 
 use super::builder::{Definition, States, handler_methods, listing_methods};
 use super::function::Finish;
@@ -142,15 +142,14 @@ impl Tool {
 /// A server [must](https://modelcontextprotocol.io/specification/2026-07-28/server/tools#output-schema)
 /// keep to its output schema, and no type vouches for a hand-written one.
 fn enforce(schema: &RawJson) -> Result<Finish<CallToolResult>, String> {
-    let schema: JsonObject = schema.decode().map_err(|_| "an output schema must be an object")?;
-    let validator = Validator::new(&schema)?;
+    let validator = Validator::new(schema).map_err(|why| format!("in the output, {why}"))?;
     Ok(Some(Arc::new(move |result: CallToolResult| {
         if !result.failed() {
             let output = result.structured_content.as_ref();
             let output =
                 output.ok_or("the tool has an output schema but gave no structured content")?;
             let broken = |why| format!("the tool's result breaks its output schema: {why}");
-            validator.check(&output.decode()?).map_err(broken)?;
+            validator.check(output.get()).map_err(broken)?;
         }
         Ok(result)
     })))

@@ -1,19 +1,18 @@
 //! Stands in for full JSON Schema validation when the `validation` feature is off.
 
-use serde_json::Value;
-use tandem_mcp_core::JsonObject;
+use tandem_mcp_core::RawJson;
 
 /// Cannot be made, so a schema that needs it is refused rather than left unenforced.
 pub(crate) enum Validator {}
 
 impl Validator {
-    pub(crate) fn new(_: &JsonObject) -> Result<Self, String> {
+    pub(crate) fn new(_: &RawJson) -> Result<Self, String> {
         Err("a pattern or a hand-written schema is enforced by the `validation` feature of \
              tandem-mcp, which is off; turn it on"
             .into())
     }
 
-    pub(crate) fn check(&self, _: &Value) -> Result<(), String> {
+    pub(crate) fn check(&self, _: &str) -> Result<(), String> {
         match *self {}
     }
 }

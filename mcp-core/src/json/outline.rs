@@ -1,0 +1,222 @@
+//! A JSON text that can be walked like a tree, at twelve bytes a value.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use jiter::Peek;
+use serde::de::Error;
+
+use super::object::{first_repeat, string};
+use super::scan::{Scanned, Scanner};
+
+/// As deep as serde_json reads.
+const MAX_DEPTH: usize = 128;
+
+/// Where each key and value of a JSON text lies. Nothing is copied, so no number is rounded and no
+/// repeated key is lost.
+///
+/// ```
+/// use tandem_mcp_core::json::Outline;
+///
+/// let outline = Outline::of(r#"{"b": [1.0, "\u0078"], "a": null}"#)?;
+/// assert_eq!(outline.root().get("b").unwrap().json(), r#"[1.0, "\u0078"]"#);
+/// assert_eq!(outline.root().canonical(), r#"{"a":null,"b":[1,"x"]}"#);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+pub struct Outline<'a> {
+    text: &'a str,
+    /// In the order of the text.
+    slots: Vec<Slot>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    start: u32,
+    end: u32,
+    /// The slot that follows this value and all that it holds.
+    next: u32,
+}
+
+/// A key or a value in an [`Outline`].
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    outline: &'a Outline<'a>,
+    at: usize,
+}
+
+/// The types of JSON Schema, which tell a number that is spelled as an integer from others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs)]
+pub enum Kind {
+    Null,
+    Boolean,
+    Integer,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+impl<'a> Outline<'a> {
+    /// Checks that `text` is one JSON value, and finds its parts.
+    pub fn of(text: &'a str) -> serde_json::Result<Self> {
+        u32::try_from(text.len()).map_err(|_| serde_json::Error::custom("longer than 4 GiB"))?;
+        let mut outline = Self { text, slots: Vec::new() };
+        Scanner::run(text, MAX_DEPTH, |scanner| outline.scan(scanner))
+            .map_err(serde_json::Error::custom)?;
+        Ok(outline)
+    }
+
+    /// The whole value.
+    pub fn root(&self) -> Node<'_> {
+        Node { outline: self, at: 0 }
+    }
+
+    /// A key that stands twice in one object.
+    pub fn repeated_key(&self) -> Option<Cow<'_, str>> {
+        let nodes = (0..self.slots.len()).map(|at| Node { outline: self, at });
+        let mut objects = nodes.filter(|node| node.json().starts_with('{'));
+        objects.find_map(|object| first_repeat(object.members().filter_map(|(key, _)| key.text())))
+    }
+
+    fn scan(&mut self, scanner: &mut Scanner<'_>) -> Scanned<()> {
+        let at = self.slots.len();
+        self.slots.push(Slot::default());
+        let span = scanner.spanning(|scanner| match scanner.peek()? {
+            Peek::Array => scanner.array(|scanner, _| self.scan(scanner)),
+            Peek::Object => scanner.object_spans(|scanner, key| {
+                self.slots.push(Slot::new(key, self.slots.len() + 1));
+                self.scan(scanner)
+            }),
+            _ => scanner.value().map(drop),
+        })?;
+        self.slots[at] = Slot::new(span, self.slots.len());
+        Ok(())
+    }
+}
+
+impl Slot {
+    fn new(span: Range<usize>, next: usize) -> Self {
+        Self { start: span.start as u32, end: span.end as u32, next: next as u32 }
+    }
+}
+
+impl<'a> Node<'a> {
+    /// Where it lies in the text.
+    #[inline]
+    pub fn span(self) -> Range<usize> {
+        let slot = self.outline.slots[self.at];
+        slot.start as usize..slot.end as usize
+    }
+
+    /// Its JSON text.
+    #[inline]
+    pub fn json(self) -> &'a str {
+        &self.outline.text[self.span()]
+    }
+
+    /// Its type.
+    #[inline]
+    pub fn kind(self) -> Kind {
+        match self.json().as_bytes() {
+            [b'n', ..] => Kind::Null,
+            [b't' | b'f', ..] => Kind::Boolean,
+            [b'"', ..] => Kind::String,
+            [b'[', ..] => Kind::Array,
+            [b'{', ..] => Kind::Object,
+            // serde_json reads this as a float.
+            b"-0" => Kind::Number,
+            digits if digits.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E')) => Kind::Number,
+            _ => Kind::Integer,
+        }
+    }
+
+    /// The text that it spells, if it is a string.
+    #[inline]
+    pub fn text(self) -> Option<Cow<'a, str>> {
+        string(self.json())
+    }
+
+    /// The integer that a number such as `30.0` or `3e1` spells exactly.
+    pub fn whole(self) -> Option<i64> {
+        // From here on, the sender's own floats may have rounded the digits.
+        const EXACT_BELOW: f64 = 1e15;
+        let digits = |number: &str| {
+            let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+            mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
+        };
+        let float = self.json().parse::<f64>().ok().filter(|float| float.abs() < EXACT_BELOW)?;
+        Some(float as i64).filter(|&whole| {
+            whole as f64 == float && digits(&whole.to_string()) == digits(self.json())
+        })
+    }
+
+    /// The items of an array, or the keys and values of an object in turn.
+    #[inline]
+    pub fn children(self) -> impl Iterator<Item = Self> + Clone {
+        let after = move |at: usize| self.outline.slots[at].next as usize;
+        let inside = move |at: usize| Some(at).filter(|&at| at < after(self.at));
+        std::iter::successors(inside(self.at + 1), move |&at| inside(after(at)))
+            .map(move |at| Self { at, ..self })
+    }
+
+    /// The keys and values of an object.
+    #[inline]
+    pub fn members(self) -> impl Iterator<Item = (Self, Self)> + Clone {
+        let mut children = self.children();
+        std::iter::from_fn(move || children.next().zip(children.next()))
+    }
+
+    /// The value under a key of an object.
+    pub fn get(self, name: &str) -> Option<Self> {
+        let mut members = self.members();
+        members.find(|(key, _)| key.text().is_some_and(|key| key == name)).map(|(_, value)| value)
+    }
+
+    /// The same text for equal values, whatever their spelling and the order of their keys.
+    pub fn canonical(self) -> Cow<'a, str> {
+        let json = self.json();
+        match self.kind() {
+            Kind::Null | Kind::Boolean | Kind::Integer => json.into(),
+            Kind::Number => match (self.whole(), json.parse().map(serde_json::Number::from_f64)) {
+                (Some(whole), _) => whole.to_string().into(),
+                (None, Ok(Some(float))) => float.to_string().into(),
+                (None, _) => json.into(),
+            },
+            Kind::String => match self.text() {
+                Some(Cow::Owned(text)) => serde_json::Value::from(text).to_string().into(),
+                _ => json.into(),
+            },
+            Kind::Array | Kind::Object => {
+                let mut text = String::with_capacity(json.len());
+                self.write_canonical(&mut text);
+                text.into()
+            }
+        }
+    }
+
+    fn write_canonical(self, out: &mut String) {
+        let separators = std::iter::once("").chain(std::iter::repeat(","));
+        match self.kind() {
+            Kind::Array => {
+                out.push('[');
+                for (separator, item) in separators.zip(self.children()) {
+                    out.push_str(separator);
+                    item.write_canonical(out);
+                }
+                out.push(']');
+            }
+            Kind::Object => {
+                let mut members: Vec<_> = self.members().collect();
+                members.sort_by_cached_key(|(key, _)| key.canonical());
+                out.push('{');
+                for (separator, (key, value)) in separators.zip(members) {
+                    out.extend([separator, &key.canonical(), ":"]);
+                    value.write_canonical(out);
+                }
+                out.push('}');
+            }
+            _ => out.push_str(&self.canonical()),
+        }
+    }
+}
