@@ -7,18 +7,19 @@ use tandem_mcp_core::protocol::{CacheHint, Icon, Implementation};
 use tandem_mcp_core::{JsonObject, Method, RawJson, Revision};
 use tandem_mcp_transport::{Error, Limits};
 
-use crate::capacity::{Capacity, ServerLimits};
+use crate::capacity::Capacity;
 use crate::catalogue::Change;
-use crate::entry::EntryKind;
 use crate::server::{Home, Settings, Shared, usage};
-use crate::{Call, Caller, Extension, Guard, HandlerResult, Handlers, Middleware, Server};
+use crate::{
+    Call, Caller, Extension, Guard, HandlerResult, Handlers, Middleware, Server, ServerLimits,
+};
 
 /// Describes a [`Server`]. Its capabilities follow from what is registered.
 #[must_use]
 pub struct ServerBuilder {
     settings: Settings,
     home: Home,
-    handlers: Vec<Handlers>,
+    handlers: Handlers,
     mounts: Vec<(String, Server)>,
     problems: Vec<String>,
 }
@@ -43,7 +44,7 @@ impl ServerBuilder {
 
     /// Adds tools, resources, prompts and completers: a `handlers![]`, a `#[service]` or a builder.
     pub fn with(mut self, handlers: impl Into<Handlers>) -> Self {
-        self.handlers.push(handlers.into());
+        self.handlers = self.handlers.with(handlers);
         self
     }
 
@@ -210,10 +211,7 @@ impl ServerBuilder {
         if settings.revisions.is_empty() {
             return Err(usage("a server must speak at least one revision"));
         }
-        let mut entries = Vec::new();
-        for handlers in handlers {
-            entries.extend(home.check(handlers).map_err(usage)?.into_iter().map(Into::into));
-        }
+        let additions = handlers.check(&home).map_err(usage)?;
         let server = Server(Arc::new(Shared {
             encoded_info: RawJson::object(|info| _ = info.flatten(&settings.info)),
             capacity: Capacity::new(&settings.server_limits),
@@ -225,26 +223,10 @@ impl ServerBuilder {
             fleet: Default::default(),
             parents: Default::default(),
         }));
-        server.change(Change::Add(entries)).map_err(usage)?;
+        server.change(Change::Add(additions)).map_err(usage)?;
         for (prefix, child) in mounts {
             server.mount(&prefix, &child).map_err(usage)?;
         }
         Ok(server)
-    }
-}
-
-impl Home {
-    /// The entries of valid definitions whose state is all here.
-    pub(crate) fn check(&self, handlers: Handlers) -> Result<Vec<EntryKind>, String> {
-        let entries = handlers.into_entries().into_iter().map(|entry| {
-            let entry = entry?;
-            match entry.states.iter().find(|(id, _)| !self.states.contains_key(id)) {
-                Some((_, name)) => Err(format!(
-                    "a handler takes `State<{name}>`, but the builder got no such `.state(..)`"
-                )),
-                None => Ok(entry.kind),
-            }
-        });
-        entries.collect()
     }
 }

@@ -1,9 +1,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Weak};
 
-use tandem_mcp_core::Method;
 use tandem_mcp_core::protocol::LogMessage;
-use tandem_mcp_core::rpc::Message;
 use tandem_mcp_transport::Session;
 
 use crate::Call;
@@ -37,7 +35,7 @@ impl ClientSession {
         if line.level.severity() < Some(session.log_severity()) {
             return true;
         }
-        let notice = Message::notification(&Method::Log, |params| _ = params.flatten(line));
+        let notice = line.to_message();
         if session.is_shared() {
             session.tell(notice);
             return true;

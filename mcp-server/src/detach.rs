@@ -9,7 +9,7 @@ use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tandem_mcp_core::protocol::{InputRequest, Progress};
-use tandem_mcp_core::{Adapt, RawJson, RawObject, Reply, RpcError};
+use tandem_mcp_core::{RawJson, RawObject, Reply, RpcError};
 use tracing::Instrument;
 
 use crate::run::Run;
@@ -115,7 +115,7 @@ impl Detached {
         }
         if let Poll::Ready(outcome) = self.run.poll_outcome(cx) {
             self.has_ended = true;
-            return Poll::Ready(DetachedEvent::Ended(encode(&self.run.call, outcome)));
+            return Poll::Ready(DetachedEvent::Ended(result_of(&self.run.call, outcome)));
         }
         let call = &self.run.call;
         let questions = call.numbered_questions(cx);
@@ -131,17 +131,12 @@ impl Detached {
     }
 }
 
-fn encode(call: &Call, outcome: Outcome) -> Result<RawJson, RpcError> {
+fn result_of(call: &Call, outcome: Outcome) -> Result<RawJson, RpcError> {
     #[derive(Deserialize)]
     struct Response {
         result: RawJson,
     }
-    let message =
-        outcome.and_then(|reply| dispatch::encode(call, reply)).map_err(|mut error| {
-            error.adapt(call.protocol_version());
-            error
-        })?;
-    let response = serde_json::from_slice::<Response>(&message);
+    let response = serde_json::from_slice::<Response>(&dispatch::encode(call, outcome)?);
     response.map(|it| it.result).map_err(|error| RpcError::internal(error.to_string()))
 }
 

@@ -58,17 +58,21 @@ fn respond(call: &Call, responder: Responder, outcome: Outcome, span: &Span) {
     if matches!(&outcome, Ok(Reply::Tool(result)) if result.failed()) {
         span.record("error.type", "tool_error");
     }
-    match outcome.and_then(|reply| encode(call, reply)) {
+    match encode(call, outcome) {
         Ok(result) => responder.succeed(result),
-        Err(mut error) => {
-            error.adapt(call.protocol_version());
+        Err(error) => {
             span.record("error.type", error.code).record("rpc.response.status_code", error.code);
             responder.fail(&error);
         }
     }
 }
 
-pub(crate) fn encode(call: &Call, reply: Reply) -> Result<Message, RpcError> {
+/// The response, or else the error, in the caller's revision.
+pub(crate) fn encode(call: &Call, outcome: Outcome) -> Result<Message, RpcError> {
+    let reply = outcome.map_err(|mut error| {
+        error.adapt(call.protocol_version());
+        error
+    })?;
     let server = &call.server().0;
     let cache =
         if call.method().is_cacheable() { methods::cache_hint(call) } else { CacheHint::default() };

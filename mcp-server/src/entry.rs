@@ -5,28 +5,21 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use tandem_mcp_core::mirror::ParamHeader;
 use tandem_mcp_core::protocol::{
     CallToolResult, CompleteResult, GetPromptResult, PromptInfo, ReadResourceResult, ResourceInfo,
     ResourceTemplateInfo, ToolInfo,
 };
 use tandem_mcp_core::{RawJson, UriTemplate};
 
-use crate::middleware::Chain;
-use crate::{Call, Guard, HandlerResult, Need};
+use crate::catalogue::Addition;
+use crate::{Call, HandlerResult, Need};
 
 /// One definition.
-pub(crate) struct Entry {
-    pub(crate) kind: EntryKind,
+pub(crate) struct Defined {
+    pub(crate) addition: Addition,
     /// The `State<T>`s that its handlers take, each with the name of `T`.
     pub(crate) states: Vec<(TypeId, &'static str)>,
-}
-
-pub(crate) enum EntryKind {
-    Tool(ToolEntry),
-    Resource(ResourceEntry),
-    Template(TemplateEntry),
-    Prompt(PromptEntry),
-    Completer(CompleterEntry),
 }
 
 /// Starts a handler. The arguments are an object: a tool's or a prompt's own, the variables of a
@@ -48,8 +41,6 @@ impl<T> Clone for Handler<T> {
     }
 }
 
-pub(crate) type Guards = Vec<Arc<dyn Guard>>;
-
 /// Completers by the name of their argument.
 pub(crate) type Completers = HashMap<String, Handler<CompleteResult>>;
 
@@ -57,16 +48,26 @@ pub(crate) type Completers = HashMap<String, Handler<CompleteResult>>;
 pub(crate) struct ToolEntry {
     pub(crate) info: ToolInfo,
     pub(crate) handler: Handler<CallToolResult>,
-    pub(crate) guards: Guards,
-    pub(crate) middleware: Chain,
     pub(crate) needs: Vec<Need>,
+    pub(crate) param_headers: Vec<ParamHeader>,
+    pub(crate) wraps_output: bool,
+}
+
+impl ToolEntry {
+    pub(crate) fn new(
+        info: ToolInfo,
+        handler: Handler<CallToolResult>,
+        needs: Vec<Need>,
+    ) -> Result<Self, String> {
+        let param_headers = ParamHeader::all_in(&info.input_schema)?;
+        Ok(Self { wraps_output: info.wraps_output(), info, handler, needs, param_headers })
+    }
 }
 
 #[derive(Clone)]
 pub(crate) struct ResourceEntry {
     pub(crate) info: ResourceInfo,
     pub(crate) handler: Handler<ReadResourceResult>,
-    pub(crate) guards: Guards,
 }
 
 #[derive(Clone)]
@@ -77,7 +78,6 @@ pub(crate) struct TemplateEntry {
     /// Lists the caller's resources of this family.
     pub(crate) list: Option<Handler<Vec<ResourceInfo>>>,
     pub(crate) completers: Completers,
-    pub(crate) guards: Guards,
 }
 
 #[derive(Clone)]
@@ -85,7 +85,6 @@ pub(crate) struct PromptEntry {
     pub(crate) info: PromptInfo,
     pub(crate) handler: Handler<GetPromptResult>,
     pub(crate) completers: Completers,
-    pub(crate) guards: Guards,
 }
 
 /// A completer defined apart from its prompt or template. It replaces one that came by itself.

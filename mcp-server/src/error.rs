@@ -3,8 +3,9 @@
 use std::error::Error as StdError;
 use std::fmt;
 
-use tandem_mcp_core::RpcError;
 use tandem_mcp_core::protocol::CallToolResult;
+use tandem_mcp_core::{Printable, RpcError};
+use tandem_mcp_transport::random;
 
 use crate::ask::AskError;
 
@@ -76,8 +77,7 @@ impl HandlerError {
     }
 
     fn masked(&self) -> RpcError {
-        let reference =
-            format!("{:08x}", u32::from_be_bytes(tandem_mcp_transport::random::bytes()));
+        let reference = format!("{:08x}", u32::from_be_bytes(random::bytes()));
         report(format_args!("handler failed (reference {reference}): {self}"));
         RpcError::internal(format!("Internal error (reference {reference})"))
     }
@@ -89,7 +89,7 @@ pub(crate) fn report(problem: fmt::Arguments<'_>) {
 
     if tracing::dispatcher::get_default(|to| to.is::<tracing::subscriber::NoSubscriber>()) {
         // A closed stderr must not take the server down, as `eprintln!` would.
-        _ = writeln!(std::io::stderr(), "{}", problem.to_string().escape_debug());
+        _ = writeln!(std::io::stderr(), "{}", Printable::line(&problem.to_string()));
     } else {
         tracing::error!("{problem}");
     }

@@ -30,6 +30,8 @@ impl<F: Fn(&Caller, Item<'_>) -> Access + Send + Sync + 'static> Guard for F {
     }
 }
 
+pub(crate) type Guards = Vec<Arc<dyn Guard>>;
+
 /// What a guard is asked about. A resource from a template must pass as both of those.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]

@@ -21,6 +21,8 @@ mod fleet;
 mod guard;
 #[cfg(feature = "http")]
 mod http;
+mod limits;
+mod lookup;
 mod methods;
 pub mod middleware;
 mod pool;
@@ -35,7 +37,6 @@ pub use ask::{AskError, AskErrorKind};
 pub use builder::ServerBuilder;
 pub use call::Call;
 pub use caller::{Caller, Meta};
-pub use capacity::ServerLimits;
 pub use client_session::ClientSession;
 pub use context::{
     Answer, AsyncContext, Elicited, Exchange, Sample, SyncContext, SyncExchange, UrlVisit,
@@ -53,5 +54,6 @@ pub use extension::{Extension, Need, ToolOption};
 pub use guard::{Access, Guard, Item};
 #[cfg(feature = "http")]
 pub use http::{Authenticator, Denial, Http, HttpBody, HttpListener, HttpService};
+pub use limits::ServerLimits;
 use middleware::Middleware;
 pub use server::Server;

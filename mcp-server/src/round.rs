@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use tandem_mcp_core::protocol::{LogLevel, LogMessage, Progress, ProgressToken, meta_key};
 use tandem_mcp_core::rpc::{Message, Request};
-use tandem_mcp_core::{Method, RequestId, RpcError};
+use tandem_mcp_core::{RequestId, RpcError};
 use tandem_mcp_transport::Outbox;
 
 use crate::Call;
@@ -58,8 +58,7 @@ impl Call {
         let wanted =
             self.least_severity().is_some_and(|least| line.level.severity() >= Some(least));
         if wanted {
-            self.send(Message::notification(&Method::Log, |params| _ = params.flatten(&line)))
-                .await;
+            self.send(line.to_message()).await;
         }
     }
 

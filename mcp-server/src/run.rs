@@ -68,7 +68,7 @@ pub(crate) fn start<T: 'static, U>(
 ) -> Result<Work<U>, RpcError> {
     // Middleware may have held it back for long enough.
     if call.shared.outbox.is_cancelled() {
-        return Err(RpcError::internal("The call was cancelled"));
+        return Err(was_cancelled());
     }
     let place = call.server().0.capacity.handlers.take()?;
     let work = AssertUnwindSafe((handler.start)(call.clone(), arguments)).catch_unwind();
@@ -81,6 +81,10 @@ pub(crate) fn start<T: 'static, U>(
         None => work.boxed(),
     };
     Ok(Work { future, on_cancel: if handler.blocking { OnCancel::Finish } else { on_cancel } })
+}
+
+pub(crate) fn was_cancelled() -> RpcError {
+    RpcError::internal("The call was cancelled")
 }
 
 pub(crate) struct Run {
@@ -122,7 +126,7 @@ impl Run {
             self.call.shared.ended.raise();
             match &self.stage {
                 Stage::Working(Work { on_cancel: OnCancel::Finish, .. }) => Poll::Pending,
-                _ => Poll::Ready(Some(Err(RpcError::internal("The call was cancelled")))),
+                _ => Poll::Ready(Some(Err(was_cancelled()))),
             }
         });
         match ended.await {

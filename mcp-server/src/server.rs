@@ -14,14 +14,14 @@ use tandem_mcp_transport::cluster;
 use tandem_mcp_transport::{Error, ErrorKind, Incoming, Limits, Sender, Service};
 
 use crate::ask::Parking;
-use crate::capacity::{Capacity, ServerLimits};
+use crate::capacity::Capacity;
 use crate::catalogue::{Catalogue, Change, List, Parent};
-use crate::entry::Guards;
 use crate::fleet::Fleet;
+use crate::guard::Guards;
 use crate::methods::Custom;
 use crate::middleware::Chain;
 use crate::subscribers::{Subscribers, Topic};
-use crate::{Extension, Handlers, ServerBuilder, dispatch, methods};
+use crate::{Extension, Handlers, ServerBuilder, ServerLimits, dispatch, lookup, methods};
 
 /// An MCP server. Clones are handles to the same one, which can serve any number of transports.
 ///
@@ -86,9 +86,8 @@ impl Server {
     /// If one of them is invalid or its name is taken, none is added.
     pub fn add(&self, handlers: impl Into<Handlers>) -> Result<(), Error> {
         self.check_dynamic()?;
-        let entries = self.0.home.check(handlers.into()).map_err(usage)?;
-        self.change(Change::Add(entries.into_iter().map(Into::into).collect())).map_err(usage)?;
-        Ok(())
+        let additions = handlers.into().check(&self.0.home).map_err(usage)?;
+        self.change(Change::Add(additions)).map(drop).map_err(usage)
     }
 
     /// Removes a tool from a [`dynamic`](ServerBuilder::dynamic) server. False if it had none.
@@ -137,9 +136,9 @@ impl Server {
             return self.0.subscribers.publish(topic, |_| true);
         };
         let resource = self.0.catalogue.read().resource(uri);
-        self.0.subscribers.publish(topic, |caller| {
-            methods::may_see(self, caller, resource.as_ref(), uri).is_ok()
-        });
+        self.0
+            .subscribers
+            .publish(topic, |caller| lookup::may_see(self, caller, resource.as_ref(), uri).is_ok());
     }
 
     fn remove(&self, list: List, key: &str) -> Result<bool, Error> {

@@ -4,7 +4,9 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, from_value};
 
-use super::{Annotations, ResourceContents, ResourceInfo, ToolResult, ToolUse, object};
+use super::{
+    Annotations, ResourceContents, ResourceInfo, ToolResult, ToolUse, UnexpectedResult, object,
+};
 use crate::JsonObject;
 
 /// One block of a tool's result, a prompt's message or a sampled message.
@@ -165,36 +167,6 @@ impl<'de> Deserialize<'de> for Content {
         content.map_err(D::Error::custom)
     }
 }
-
-/// A result is a tool's error, or has another shape than the one asked for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct UnexpectedResult {
-    message: String,
-    tool_error: bool,
-}
-
-impl UnexpectedResult {
-    /// Whether the tool said that it failed.
-    pub fn is_tool_error(&self) -> bool {
-        self.tool_error
-    }
-
-    pub(super) fn shape(message: String) -> Self {
-        Self { message, tool_error: false }
-    }
-
-    pub(super) fn tool_error(text: &str) -> Self {
-        Self { message: format!("the tool failed: {text}"), tool_error: true }
-    }
-}
-
-impl std::fmt::Display for UnexpectedResult {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for UnexpectedResult {}
 
 /// The blocks' text, a line each. Any other kind of block is an error, so that none is lost.
 pub(super) fn only_text(blocks: &[Content]) -> Result<String, UnexpectedResult> {

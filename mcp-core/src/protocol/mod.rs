@@ -9,13 +9,16 @@ mod completion;
 mod content;
 mod elicitation;
 mod lifecycle;
+mod logging;
 mod macros;
-mod notifications;
+mod progress;
 mod prompts;
 mod resources;
 mod rounds;
 mod sampling;
+mod subscriptions;
 mod tools;
+mod unexpected;
 
 pub use capabilities::*;
 pub use common::*;
@@ -23,13 +26,16 @@ pub use completion::*;
 pub use content::*;
 pub use elicitation::*;
 pub use lifecycle::*;
+pub use logging::*;
 pub(crate) use macros::{object, open_enum};
-pub use notifications::*;
+pub use progress::*;
 pub use prompts::*;
 pub use resources::*;
 pub use rounds::*;
 pub use sampling::*;
+pub use subscriptions::*;
 pub use tools::*;
+pub use unexpected::*;
 
 /// The `_meta` keys that the specification reserves.
 pub mod meta_key {

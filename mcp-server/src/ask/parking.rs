@@ -12,7 +12,7 @@ use tandem_mcp_core::{RawObject, Reply, RpcError};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
-use super::seal::{Binding, Sealer, Unsealed, unusable};
+use super::seal::{Binding, Sealer, unusable};
 use crate::run::Run;
 use crate::{Call, Outcome};
 
@@ -63,17 +63,14 @@ impl Parking {
         let state = params.text(round_key::REQUEST_STATE).unwrap_or_default();
         // In a cluster it starts with the instance's name.
         let sealed = state.split_once('.').map_or(&*state, |(_, sealed)| sealed);
-        let id = match self.sealer.open(binding, sealed) {
-            Unsealed::Fresh(id) => u64::from_be_bytes(id.try_into().map_err(|_| gone())?),
-            Unsealed::Expired => return Err(unusable("the server's answer_timeout has passed")),
-            Unsealed::Foreign => {
-                return Err(unusable(
-                    "it was altered, belongs to another call or caller, or comes from another \
-                     server process (after a restart, or behind a load balancer, where instances \
-                     need a shared store or replay)",
-                ));
-            }
-        };
+        let id = self.sealer.open(binding, sealed).ok_or_else(|| {
+            unusable(
+                "it was altered, belongs to another call or caller, or comes from another server \
+                 process (after a restart, or behind a load balancer, where instances need a \
+                 shared store or replay)",
+            )
+        })??;
+        let id = u64::from_be_bytes(id.try_into().map_err(|_| gone())?);
         let (claim, handed_over) = oneshot::channel();
         let keeper = self.keepers.lock().remove(&id).ok_or_else(gone)?;
         keeper.send(claim).map_err(|_| gone())?;

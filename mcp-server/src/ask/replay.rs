@@ -10,7 +10,7 @@ use tandem_mcp_core::{RawJson, RawObject, Reply, RpcError};
 use tandem_mcp_transport::ReplaySecrets;
 
 use super::questions::answers;
-use super::seal::{Binding, Sealer, Unsealed, digest, unusable};
+use super::seal::{Binding, Sealer, digest, unusable};
 use crate::{Call, Outcome};
 
 /// What the keys are for, with the journal's format version.
@@ -83,17 +83,13 @@ impl Call {
             )));
         }
         let binding = Binding::of(self);
-        let mut attempts = self.sealers().map(|sealer| sealer.open(&binding, &state));
-        let mut journal: Journal = match attempts.find(|it| !matches!(it, Unsealed::Foreign)) {
-            Some(Unsealed::Fresh(json)) => serde_json::from_slice(&json).map_err(unusable)?,
-            Some(_) => return Err(unusable("the server's answer_timeout has passed")),
-            None => {
-                return Err(unusable(
-                    "it was altered, belongs to another call or caller, or was sealed with a \
-                     replay secret that this instance does not have",
-                ));
-            }
-        };
+        let json = self.sealers().find_map(|sealer| sealer.open(&binding, &state)).ok_or_else(|| {
+            unusable(
+                "it was altered, belongs to another call or caller, or was sealed with a replay \
+                 secret that this instance does not have",
+            )
+        })??;
+        let mut journal: Journal = serde_json::from_slice(&json).map_err(unusable)?;
         let answers = answers(self).unwrap_or_default();
         for (key, subject) in std::mem::take(&mut journal.shown) {
             if let Some(value) = answers.raw(&key).filter(RawJson::is_object) {

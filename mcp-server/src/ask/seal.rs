@@ -18,13 +18,6 @@ const NONCE_SIZE: usize = 24;
 
 pub(super) struct Sealer(XChaCha20Poly1305);
 
-pub(super) enum Unsealed {
-    Fresh(Vec<u8>),
-    Expired,
-    /// Altered, sealed under another key, or made for another call or caller.
-    Foreign,
-}
-
 impl Default for Sealer {
     fn default() -> Self {
         Self::new(random::bytes())
@@ -48,17 +41,18 @@ impl Sealer {
         URL_SAFE_NO_PAD.encode([&nonce, &sealed[..]].concat())
     }
 
-    pub(super) fn open(&self, binding: &Binding, state: &str) -> Unsealed {
-        let opened = || {
-            let bytes = URL_SAFE_NO_PAD.decode(state).ok()?;
-            let (nonce, sealed) = bytes.split_first_chunk::<NONCE_SIZE>()?;
-            let payload = Payload { msg: sealed, aad: binding.0.as_bytes() };
-            let plain = self.0.decrypt(&XNonce::from(*nonce), payload).ok()?;
-            let (expiry, contents) = plain.split_first_chunk()?;
-            let fresh = now().as_secs() <= u64::from_be_bytes(*expiry);
-            Some(if fresh { Unsealed::Fresh(contents.to_vec()) } else { Unsealed::Expired })
-        };
-        opened().unwrap_or(Unsealed::Foreign)
+    /// `None` if the state was altered, sealed under another key, or made for another call or
+    /// caller. An error if it has expired.
+    pub(super) fn open(&self, binding: &Binding, state: &str) -> Option<Result<Vec<u8>, RpcError>> {
+        let bytes = URL_SAFE_NO_PAD.decode(state).ok()?;
+        let (nonce, sealed) = bytes.split_first_chunk::<NONCE_SIZE>()?;
+        let payload = Payload { msg: sealed, aad: binding.0.as_bytes() };
+        let plain = self.0.decrypt(&XNonce::from(*nonce), payload).ok()?;
+        let (expiry, contents) = plain.split_first_chunk()?;
+        if now().as_secs() > u64::from_be_bytes(*expiry) {
+            return Some(Err(unusable("the server's answer_timeout has passed")));
+        }
+        Some(Ok(contents.to_vec()))
     }
 }
 

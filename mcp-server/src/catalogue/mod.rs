@@ -1,17 +1,19 @@
 //! The tools, resources and prompts that a server has.
 
+mod listed;
 mod mount;
 mod shelf;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use listed::Listed;
 pub(crate) use mount::Parent;
-pub(crate) use shelf::{Listed, Listing, Registered, Shelf, encode};
+pub(crate) use shelf::{Listing, Registered, Shelf, encode};
 use tandem_mcp_core::{Method, RawJson};
 
 use crate::entry::{
-    CompleterEntry, CompleterOwner, EntryKind, PromptEntry, ResourceEntry, TemplateEntry, ToolEntry,
+    CompleterEntry, CompleterOwner, PromptEntry, ResourceEntry, TemplateEntry, ToolEntry,
 };
 use crate::{Extension, Need};
 
@@ -61,20 +63,6 @@ pub(crate) enum Addition {
     Resource(Registered<ResourceEntry>),
     Template(Registered<TemplateEntry>),
     Completer(CompleterEntry),
-}
-
-impl From<EntryKind> for Addition {
-    fn from(entry: EntryKind) -> Self {
-        match entry {
-            EntryKind::Tool(tool) => {
-                Self::Tool(Registered { chain: tool.middleware.clone(), ..Registered::own(tool) })
-            }
-            EntryKind::Prompt(prompt) => Self::Prompt(Registered::own(prompt)),
-            EntryKind::Resource(resource) => Self::Resource(Registered::own(resource)),
-            EntryKind::Template(template) => Self::Template(Registered::own(template)),
-            EntryKind::Completer(completer) => Self::Completer(completer),
-        }
-    }
 }
 
 /// What a URI leads to.

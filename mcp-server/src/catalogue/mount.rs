@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use async_trait::async_trait;
 
 use super::{Addition, Change, List, Listed, Registered};
-use crate::entry::{CompleterOwner, Guards};
+use crate::entry::CompleterOwner;
 use crate::middleware::{Chain, Middleware, Next};
 use crate::server::{Home, Shared};
 use crate::subscribers::Topic;
@@ -26,9 +26,12 @@ pub(crate) struct Mount {
 impl Server {
     /// Applies a change, announces it, and passes it on. False if it changed no list.
     pub(crate) fn change(&self, change: Change) -> Result<bool, String> {
+        // Under the lock, so that a server which mounts this one meanwhile misses nothing.
+        let mut catalogue = self.0.catalogue.write();
         let parents: Vec<_> = self.parents().collect();
         let passed_on = (!parents.is_empty()).then(|| change.clone());
-        let changed = self.0.catalogue.write().apply(change, &self.0.settings.extensions)?;
+        let changed = catalogue.apply(change, &self.0.settings.extensions)?;
+        drop(catalogue);
         for &list in &changed {
             self.publish(&Topic::List(list));
         }
@@ -51,18 +54,11 @@ impl Server {
     pub(crate) fn mount(&self, prefix: &str, child: &Self) -> Result<(), String> {
         let mount = Arc::new(Mount { prefix: format!("{prefix}_"), home: child.0.home.clone() });
         let catalogue = child.0.catalogue.read();
-        let mut additions = Vec::new();
-        additions.extend(catalogue.tools.in_order().map(|tool| Addition::Tool((**tool).clone())));
-        additions.extend(
-            catalogue.prompts.in_order().map(|prompt| Addition::Prompt((**prompt).clone())),
-        );
-        additions.extend(
-            catalogue.resources.in_order().map(|fixed| Addition::Resource((**fixed).clone())),
-        );
-        additions.extend(
-            catalogue.templates.in_order().map(|family| Addition::Template((**family).clone())),
-        );
-        self.change(mount.translate(Change::Add(additions)))?;
+        let additions = (catalogue.tools.copies().map(Addition::Tool))
+            .chain(catalogue.prompts.copies().map(Addition::Prompt))
+            .chain(catalogue.resources.copies().map(Addition::Resource))
+            .chain(catalogue.templates.copies().map(Addition::Template));
+        self.change(mount.translate(Change::Add(additions.collect())))?;
         child.0.parents.lock().push(Parent { server: Arc::downgrade(&self.0), mount });
         Ok(())
     }
@@ -104,15 +100,15 @@ impl Mount {
     fn adopt(self: &Arc<Self>, mut addition: Addition) -> Addition {
         match &mut addition {
             Addition::Tool(tool) => {
-                tool.entry.guards = self.enclose(tool);
+                self.enclose(tool);
                 tool.entry.info.name.insert_str(0, &self.prefix);
             }
             Addition::Prompt(prompt) => {
-                prompt.entry.guards = self.enclose(prompt);
+                self.enclose(prompt);
                 prompt.entry.info.name.insert_str(0, &self.prefix);
             }
-            Addition::Resource(resource) => resource.entry.guards = self.enclose(resource),
-            Addition::Template(template) => template.entry.guards = self.enclose(template),
+            Addition::Resource(resource) => self.enclose(resource),
+            Addition::Template(template) => self.enclose(template),
             Addition::Completer(completer) => {
                 if let CompleterOwner::Prompt(name) = &mut completer.owner {
                     name.insert_str(0, &self.prefix);
@@ -122,25 +118,25 @@ impl Mount {
         addition
     }
 
-    /// Puts the mounted server's middleware before an entry, and returns guards that still see the
-    /// entry under its own name.
+    /// Puts the mounted server's middleware before an entry, and gives it guards that still see it
+    /// under its own name.
     fn enclose<E: Listed + Send + Sync + 'static>(
         self: &Arc<Self>,
         registered: &mut Registered<E>,
-    ) -> Guards {
+    ) {
         let enter = std::iter::once(self.clone() as Arc<dyn Middleware>);
         registered.chain.splice(..0, enter.chain(self.home.middleware.iter().cloned()));
 
-        let guards = [&self.home.guards[..], registered.entry.guards()].concat();
+        let guards = [&self.home.guards[..], &registered.guards].concat();
         if guards.is_empty() {
-            return guards;
+            return;
         }
         let original = registered.entry.clone();
         let guard = move |caller: &Caller, item: Item<'_>| {
             let item = if let Item::Resource(_) = item { item } else { original.item() };
             Access::of(&guards, caller, &[item])
         };
-        vec![Arc::new(guard) as Arc<dyn Guard>]
+        registered.guards = vec![Arc::new(guard) as Arc<dyn Guard>];
     }
 }
 

@@ -4,44 +4,17 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
-use tandem_mcp_core::mirror::ParamHeader;
-use tandem_mcp_core::protocol::{PromptInfo, ResourceInfo, ResourceTemplateInfo, ToolInfo};
 use tandem_mcp_core::{Adapt, RawJson, Revision};
 
-use super::List;
-use crate::entry::{Guards, PromptEntry, ResourceEntry, TemplateEntry, ToolEntry};
+use super::{List, Listed};
+use crate::guard::Guards;
 use crate::middleware::Chain;
 use crate::{Access, Caller, Item, Server};
-
-/// An entry that a list shows.
-pub(crate) trait Listed: Clone {
-    type Info: Adapt + Clone + Serialize;
-    /// What is worked out from the entry once, rather than for each call.
-    type Prepared: Clone;
-    const NOUN: &str;
-    /// The member of the list's result that holds the items.
-    const MEMBER: &str;
-    const LIST: List;
-
-    fn key(&self) -> &str;
-    fn info(&self) -> &Self::Info;
-    fn item(&self) -> Item<'_>;
-    fn guards(&self) -> &Guards;
-    fn prepare(&self) -> Self::Prepared;
-
-    fn has_argument(&self, _name: &str) -> bool {
-        false
-    }
-
-    fn check(&self) -> Result<(), String> {
-        Ok(())
-    }
-}
 
 #[derive(Clone)]
 pub(crate) struct Registered<E: Listed> {
     pub(crate) entry: E,
-    pub(crate) prepared: E::Prepared,
+    pub(crate) guards: Guards,
     /// Its place in the list, which a cursor names. It stays the same as others come and go.
     pub(crate) position: u64,
     /// The middleware of the mounted servers on the way to it, and then its own.
@@ -49,13 +22,13 @@ pub(crate) struct Registered<E: Listed> {
 }
 
 impl<E: Listed> Registered<E> {
-    pub(crate) fn own(entry: E) -> Self {
-        Self { prepared: entry.prepare(), entry, position: 0, chain: Chain::new() }
+    pub(crate) fn new(entry: E, guards: Guards) -> Self {
+        Self { entry, guards, position: 0, chain: Chain::new() }
     }
 
     /// What the server's guards and the entry's own say of the entry, and of `uri` within it.
     pub(crate) fn access(&self, server: &Server, caller: &Caller, uri: Option<&str>) -> Access {
-        let guards = server.0.home.guards.iter().chain(self.entry.guards());
+        let guards = server.0.home.guards.iter().chain(&self.guards);
         match uri {
             Some(uri) => Access::of(guards, caller, &[self.entry.item(), Item::Resource(uri)]),
             None => Access::of(guards, caller, &[self.entry.item()]),
@@ -63,7 +36,7 @@ impl<E: Listed> Registered<E> {
     }
 
     pub(crate) fn is_guarded(&self, server: &Server) -> bool {
-        !(server.0.home.guards.is_empty() && self.entry.guards().is_empty())
+        !(server.0.home.guards.is_empty() && self.guards.is_empty())
     }
 }
 
@@ -105,6 +78,10 @@ impl<E: Listed> Shelf<E> {
         entries.into_iter()
     }
 
+    pub(super) fn copies(&self) -> impl Iterator<Item = Registered<E>> {
+        self.in_order().map(|registered| Registered::clone(registered))
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -116,7 +93,7 @@ impl<E: Listed> Shelf<E> {
             };
             Arc::new(Listing {
                 items: self.in_order().map(encoded).collect(),
-                guarded: self.iter().any(|registered| !registered.entry.guards().is_empty()),
+                guarded: self.iter().any(|registered| !registered.guards.is_empty()),
                 first_page: OnceLock::new(),
             })
         };
@@ -172,134 +149,4 @@ impl<E: Listed> Shelf<E> {
 pub(crate) fn encode(mut info: impl Adapt + Serialize, revision: Revision) -> RawJson {
     info.adapt(revision);
     RawJson::object(|item| _ = item.flatten(&info))
-}
-
-#[derive(Clone)]
-pub(crate) struct PreparedTool {
-    pub(crate) param_headers: Vec<ParamHeader>,
-    pub(crate) wraps_output: bool,
-}
-
-impl Listed for ToolEntry {
-    type Info = ToolInfo;
-    type Prepared = PreparedTool;
-    const NOUN: &str = "tool";
-    const MEMBER: &str = "tools";
-    const LIST: List = List::Tools;
-
-    fn key(&self) -> &str {
-        &self.info.name
-    }
-
-    fn info(&self) -> &ToolInfo {
-        &self.info
-    }
-
-    fn item(&self) -> Item<'_> {
-        Item::Tool(&self.info)
-    }
-
-    fn guards(&self) -> &Guards {
-        &self.guards
-    }
-
-    fn prepare(&self) -> PreparedTool {
-        let param_headers = ParamHeader::all_in(&self.info.input_schema).unwrap_or_default();
-        PreparedTool { param_headers, wraps_output: self.info.wraps_output() }
-    }
-
-    /// See [tool names](https://modelcontextprotocol.io/specification/2026-07-28/server/tools#tool-names).
-    fn check(&self) -> Result<(), String> {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-        if !(1..=128).contains(&self.key().len()) || !self.key().bytes().all(allowed) {
-            return Err("a name has 1 to 128 ASCII letters, digits, `_`, `-` or `.`".to_owned());
-        }
-        ParamHeader::all_in(&self.info.input_schema).map(drop)
-    }
-}
-
-impl Listed for PromptEntry {
-    type Info = PromptInfo;
-    type Prepared = ();
-    const NOUN: &str = "prompt";
-    const MEMBER: &str = "prompts";
-    const LIST: List = List::Prompts;
-
-    fn key(&self) -> &str {
-        &self.info.name
-    }
-
-    fn info(&self) -> &PromptInfo {
-        &self.info
-    }
-
-    fn item(&self) -> Item<'_> {
-        Item::Prompt(&self.info)
-    }
-
-    fn guards(&self) -> &Guards {
-        &self.guards
-    }
-
-    fn prepare(&self) {}
-
-    fn has_argument(&self, name: &str) -> bool {
-        self.info.arguments.iter().flatten().any(|argument| argument.name == name)
-    }
-}
-
-impl Listed for ResourceEntry {
-    type Info = ResourceInfo;
-    type Prepared = ();
-    const NOUN: &str = "resource";
-    const MEMBER: &str = "resources";
-    const LIST: List = List::Resources;
-
-    fn key(&self) -> &str {
-        &self.info.uri
-    }
-
-    fn info(&self) -> &ResourceInfo {
-        &self.info
-    }
-
-    fn item(&self) -> Item<'_> {
-        Item::Resource(&self.info.uri)
-    }
-
-    fn guards(&self) -> &Guards {
-        &self.guards
-    }
-
-    fn prepare(&self) {}
-}
-
-impl Listed for TemplateEntry {
-    type Info = ResourceTemplateInfo;
-    type Prepared = ();
-    const NOUN: &str = "resource template";
-    const MEMBER: &str = "resourceTemplates";
-    const LIST: List = List::Resources;
-
-    fn key(&self) -> &str {
-        &self.info.uri_template
-    }
-
-    fn info(&self) -> &ResourceTemplateInfo {
-        &self.info
-    }
-
-    fn item(&self) -> Item<'_> {
-        Item::Template(&self.info)
-    }
-
-    fn guards(&self) -> &Guards {
-        &self.guards
-    }
-
-    fn prepare(&self) {}
-
-    fn has_argument(&self, name: &str) -> bool {
-        self.template.variables().any(|variable| variable == name)
-    }
 }

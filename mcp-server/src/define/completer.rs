@@ -9,9 +9,9 @@ use tandem_mcp_core::{JsonObject, RawJson};
 
 use super::IntoResult;
 use super::builder::{Definition, States, handler_methods};
-use super::function::failed;
 use crate::Call;
-use crate::entry::{CompleterEntry, CompleterOwner, Completers, EntryKind, Handler};
+use crate::catalogue::Addition;
+use crate::entry::{CompleterEntry, CompleterOwner, Completers, Handler};
 use crate::schema::list;
 
 /// Suggests values while a user types an argument of a prompt or a variable of a resource
@@ -57,7 +57,7 @@ impl Completer {
         format!("the completer of `{}` in `{owner}`", self.argument)
     }
 
-    pub(super) fn into_kind(self, states: &mut States) -> Result<EntryKind, String> {
+    pub(super) fn build(self, states: &mut States) -> Result<Addition, String> {
         let Self { owner, argument, mut definition } = self;
         definition.default_names([argument.as_str()].into_iter());
         let roles = definition.function.as_ref().map_or(&[][..], |function| &function.roles);
@@ -65,18 +65,13 @@ impl Completer {
 
         let (function, signature) = definition.check(states)?;
         let Handler { start, blocking } = function.bind(signature, None);
-        let start =
-            Arc::new(move |call: Call, filled: RawJson| match filled.decode::<JsonObject>() {
-                Ok(mut arguments) => {
-                    arguments.insert(key.clone(), typed_so_far(&call).into());
-                    start(call, arguments.into())
-                }
-                Err(_) => failed(crate::HandlerError::invalid_arguments(
-                    "`context.arguments` must be an object",
-                )),
-            });
+        let start = Arc::new(move |call: Call, filled_in: RawJson| {
+            let mut arguments: JsonObject = filled_in.decode().unwrap_or_default();
+            arguments.insert(key.clone(), typed_so_far(&call).into());
+            start(call, arguments.into())
+        });
         let handler = Handler { start, blocking };
-        Ok(EntryKind::Completer(CompleterEntry { owner, argument, handler }))
+        Ok(Addition::Completer(CompleterEntry { owner, argument, handler }))
     }
 }
 

@@ -3,7 +3,6 @@
 use std::future::ready;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use serde::Deserializer;
 use serde::de::Error;
 use tandem_mcp_core::RawJson;
@@ -12,7 +11,7 @@ use super::parameter::{Async, Blocking, Input, Parameter, Role};
 use super::signature::Signature;
 use super::step::Returns;
 use crate::entry::{Handler, Start};
-use crate::{Call, HandlerError, HandlerResult, pool};
+use crate::{Call, HandlerResult, pool};
 
 /// A function or closure that can be a handler with the result `R`.
 ///
@@ -86,7 +85,7 @@ where
         Arc::new(move |call: Call, arguments: RawJson| {
             let running = match signature.prepare::<P, Mode, Kinds>(&call, &arguments) {
                 Ok(parameters) => run(parameters),
-                Err(error) => return failed(error),
+                Err(error) => return Box::pin(ready(Err(error))),
             };
             let finish = finish.clone();
             Box::pin(async move {
@@ -105,12 +104,6 @@ where
         blocking,
         bind: Box::new(bind),
     }
-}
-
-pub(super) fn failed<R: Send + 'static>(
-    error: HandlerError,
-) -> BoxFuture<'static, HandlerResult<R>> {
-    Box::pin(ready(Err(error)))
 }
 
 #[diagnostic::on_unimplemented(

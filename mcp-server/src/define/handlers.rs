@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{Completer, Prompt, Resource, Tool};
-use crate::entry::Entry;
+use crate::catalogue::Addition;
+use crate::entry::Defined;
+use crate::server::Home;
 
 /// Any mix of tools, resources, prompts and completers. `handlers![..]` makes one.
 ///
@@ -23,7 +25,7 @@ use crate::entry::Entry;
 /// ```
 #[derive(Default)]
 #[must_use]
-pub struct Handlers(pub(super) Vec<Result<Entry, String>>);
+pub struct Handlers(pub(super) Vec<Result<Defined, String>>);
 
 /// A value whose methods are handlers. `#[service]` implements it.
 ///
@@ -45,9 +47,18 @@ impl Handlers {
         self
     }
 
-    /// Each definition, or what is wrong with it.
-    pub(crate) fn into_entries(self) -> Vec<Result<Entry, String>> {
-        self.0
+    /// What to add to a catalogue, if each definition is valid and has its state in `home`.
+    pub(crate) fn check(self, home: &Home) -> Result<Vec<Addition>, String> {
+        let additions = self.0.into_iter().map(|defined| {
+            let Defined { addition, states } = defined?;
+            match states.iter().find(|(id, _)| !home.states.contains_key(id)) {
+                Some((_, name)) => Err(format!(
+                    "a handler takes `State<{name}>`, but the builder got no such `.state(..)`"
+                )),
+                None => Ok(addition),
+            }
+        });
+        additions.collect()
     }
 }
 
@@ -56,8 +67,8 @@ macro_rules! from_builders {
         impl From<$builder> for Handlers {
             fn from(builder: $builder) -> Self {
                 let (label, mut states) = (builder.label(), Vec::new());
-                let kind = builder.into_kind(&mut states).map_err(|why| format!("{label}: {why}"));
-                Self(vec![kind.map(|kind| Entry { kind, states })])
+                let built = builder.build(&mut states).map_err(|why| format!("{label}: {why}"));
+                Self(vec![built.map(|addition| Defined { addition, states })])
             }
         }
     )*};

@@ -1,7 +1,7 @@
 //! How users define tools, resources, prompts and completers: builders over plain functions.
 //!
 //! A builder learns from a function's types which parameters are arguments and which are
-//! injected, and erases the function into an [`Entry`](crate::entry::Entry).
+//! injected, and erases the function into an [entry](crate::entry) of the catalogue.
 
 mod arg;
 mod builder;

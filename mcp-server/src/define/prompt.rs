@@ -5,7 +5,9 @@ use tandem_mcp_core::protocol::{GetPromptResult, PromptArgument, PromptInfo};
 
 use super::builder::{Definition, States, handler_methods, listing_methods};
 use super::completer::from_allowed_values;
-use crate::entry::{EntryKind, Guards, PromptEntry};
+use crate::catalogue::{Addition, Registered};
+use crate::entry::PromptEntry;
+use crate::guard::Guards;
 use crate::schema::Checks;
 
 /// Messages that a user can start a conversation with. `#[prompt]` writes this builder for you.
@@ -59,7 +61,7 @@ impl Prompt {
         format!("prompt `{}`", self.info.name)
     }
 
-    pub(super) fn into_kind(self, states: &mut States) -> Result<EntryKind, String> {
+    pub(super) fn build(self, states: &mut States) -> Result<Addition, String> {
         let Self { mut info, definition, guards } = self;
         let (function, signature) = definition.check(states)?;
         let arguments = signature.arguments();
@@ -71,6 +73,6 @@ impl Prompt {
         }
         let completers = from_allowed_values(&arguments);
         let handler = function.bind(signature, None);
-        Ok(EntryKind::Prompt(PromptEntry { info, handler, completers, guards }))
+        Ok(Addition::Prompt(Registered::new(PromptEntry { info, handler, completers }, guards)))
     }
 }

@@ -11,8 +11,9 @@ use tandem_mcp_core::protocol::{
 };
 
 use super::Handlers;
+use crate::catalogue::{Addition, Registered};
 use crate::entry::{
-    Completers, Entry, EntryKind, Handler, PromptEntry, ResourceEntry, TemplateEntry, ToolEntry,
+    Completers, Defined, Handler, PromptEntry, ResourceEntry, TemplateEntry, ToolEntry,
 };
 use crate::{Call, HandlerError, HandlerResult};
 
@@ -89,43 +90,34 @@ pub enum Relayed {
 impl Relayed {
     /// The handlers that list this definition and pass its requests to `relay`.
     pub fn by(self, relay: Arc<dyn Relay>) -> Handlers {
-        Handlers(vec![self.into_kind(&relay).map(|kind| Entry { kind, states: Vec::new() })])
+        Handlers(vec![self.build(&relay).map(|addition| Defined { addition, states: Vec::new() })])
     }
 
-    fn into_kind(self, relay: &Arc<dyn Relay>) -> Result<EntryKind, String> {
+    fn build(self, relay: &Arc<dyn Relay>) -> Result<Addition, String> {
         let (guards, read) = (Vec::new(), || handler(relay, |to, call| to.read_resource(call)));
         Ok(match self {
             Self::Tool(info) => {
                 let handler = handler(relay, |to, call| to.call_tool(call));
-                EntryKind::Tool(ToolEntry {
-                    info,
-                    handler,
-                    guards,
-                    middleware: Default::default(),
-                    needs: Default::default(),
-                })
+                let label = format!("tool `{}`", info.name);
+                let tool = ToolEntry::new(info, handler, Vec::new())
+                    .map_err(|why| format!("{label}: {why}"))?;
+                Addition::Tool(Registered::new(tool, guards))
             }
             Self::Prompt(info) => {
                 let names = info.arguments.iter().flatten().map(|argument| &*argument.name);
                 let completers = completers(relay, names);
                 let handler = handler(relay, |to, call| to.get_prompt(call));
-                EntryKind::Prompt(PromptEntry { info, handler, completers, guards })
+                Addition::Prompt(Registered::new(PromptEntry { info, handler, completers }, guards))
             }
             Self::Resource(info) => {
-                EntryKind::Resource(ResourceEntry { info, handler: read(), guards })
+                Addition::Resource(Registered::new(ResourceEntry { info, handler: read() }, guards))
             }
             Self::Template(info) => {
                 let template = Arc::new(UriTemplate::parse(&info.uri_template)?);
                 let completers = completers(relay, template.variables());
-                let (handler, list) = (read(), None);
-                EntryKind::Template(TemplateEntry {
-                    info,
-                    template,
-                    handler,
-                    list,
-                    completers,
-                    guards,
-                })
+                let family =
+                    TemplateEntry { info, template, handler: read(), list: None, completers };
+                Addition::Template(Registered::new(family, guards))
             }
         })
     }

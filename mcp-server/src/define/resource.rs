@@ -12,7 +12,9 @@ use super::builder::{Definition, States, handler_methods, listing_methods};
 use super::completer::from_allowed_values;
 use super::function::Finish;
 use super::parameter::{Async, Blocking};
-use crate::entry::{EntryKind, Guards, ResourceEntry, TemplateEntry};
+use crate::catalogue::{Addition, Registered};
+use crate::entry::{ResourceEntry, TemplateEntry};
+use crate::guard::Guards;
 
 /// Data that a client can read: at one URI, or at every URI that matches an
 /// [RFC 6570](https://www.rfc-editor.org/rfc/rfc6570) template. `#[resource]` writes this builder
@@ -98,7 +100,7 @@ impl Resource {
         format!("resource `{}`", self.info.uri)
     }
 
-    pub(super) fn into_kind(self, states: &mut States) -> Result<EntryKind, String> {
+    pub(super) fn build(self, states: &mut States) -> Result<Addition, String> {
         let Self { mut info, mut definition, list, cache, guards } = self;
         let template = UriTemplate::parse(&info.uri)?;
         definition.default_names(template.variables());
@@ -110,21 +112,23 @@ impl Resource {
         let handler = function.bind(signature, fill_in(info.mime_type.clone(), cache));
         if template.variables().next().is_none() {
             return match list {
-                None => Ok(EntryKind::Resource(ResourceEntry { info, handler, guards })),
+                None => {
+                    Ok(Addition::Resource(Registered::new(ResourceEntry { info, handler }, guards)))
+                }
                 Some(_) => Err("only a template has a `list`; one URI is listed by itself".into()),
             };
         }
         let list = list.map(|list| list.check(states)).transpose();
         let list =
             list.map_err(|why| format!("its `list` takes injected parameters only: {why}"))?;
-        Ok(EntryKind::Template(TemplateEntry {
+        let family = TemplateEntry {
             info: template_info(info),
             template: Arc::new(template),
             handler,
             list: list.map(|(function, signature)| function.bind(signature, None)),
             completers: from_allowed_values(&arguments),
-            guards,
-        }))
+        };
+        Ok(Addition::Template(Registered::new(family, guards)))
     }
 }
 

@@ -7,7 +7,9 @@ use tandem_mcp_core::protocol::{CallToolResult, ToolAnnotations, ToolInfo};
 
 use super::builder::{Definition, States, handler_methods, listing_methods};
 use super::function::Finish;
-use crate::entry::{EntryKind, Guards, ToolEntry};
+use crate::catalogue::{Addition, Registered};
+use crate::entry::ToolEntry;
+use crate::guard::Guards;
 use crate::middleware::{Chain, Middleware};
 use crate::schema::{Checks, Validator};
 use crate::{Need, ToolOption};
@@ -122,7 +124,7 @@ impl Tool {
         format!("tool `{}`", self.info.name)
     }
 
-    pub(super) fn into_kind(self, states: &mut States) -> Result<EntryKind, String> {
+    pub(super) fn build(self, states: &mut States) -> Result<Addition, String> {
         let Self { mut info, definition, guards, middleware, needs } = self;
         if let Some((schema, _)) = &definition.declared.written
             && !schema.decode::<serde_json::Value>().is_ok_and(|root| root["type"] == "object")
@@ -135,7 +137,8 @@ impl Tool {
         let finish = info.output_schema.as_ref().map(enforce).transpose()?.flatten();
         info.output_schema = info.output_schema.or_else(function.output_schema);
         let handler = function.bind(signature, finish);
-        Ok(EntryKind::Tool(ToolEntry { info, handler, guards, middleware, needs }))
+        let tool = Registered::new(ToolEntry::new(info, handler, needs)?, guards);
+        Ok(Addition::Tool(Registered { chain: middleware, ..tool }))
     }
 }
 

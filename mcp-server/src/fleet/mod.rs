@@ -11,7 +11,7 @@ use tandem_mcp_transport::cluster::{Change, Cluster, Origin};
 
 use crate::catalogue::List;
 use crate::subscribers::{Topic, notice};
-use crate::{Caller, Server, methods};
+use crate::{Caller, Server, lookup};
 
 #[derive(Default)]
 pub(crate) struct Fleet {
@@ -66,7 +66,7 @@ impl Server {
                 let handshake = sender.session()?.handshake()?;
                 let declared = Some(handshake.capabilities.clone());
                 let caller = Caller::new(sender, handshake.revision, declared);
-                methods::may_see(self, &caller, resource.as_ref(), uri).is_ok()
+                lookup::may_see(self, &caller, resource.as_ref(), uri).is_ok()
             }
         };
         topic_of(change).filter(|_| may_hear).map(|topic| notice(&topic, None))

@@ -21,6 +21,7 @@ use tokio::time::timeout;
 
 use super::Fleet;
 use crate::ask::Binding;
+use crate::run::was_cancelled;
 use crate::{Call, Outcome, Server};
 
 const TOPIC: &str = "retry";
@@ -82,7 +83,7 @@ impl Fleet {
         let mut relay = Relay { cluster, host, ticket: random::id(), ended: false };
         Some(tokio::select! {
             outcome = relay.run(retry) => outcome,
-            () = retry.shared.outbox.cancelled() => Err(RpcError::internal("The call was cancelled")),
+            () = retry.shared.outbox.cancelled() => Err(was_cancelled()),
         })
     }
 }

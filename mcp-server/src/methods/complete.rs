@@ -4,8 +4,8 @@ use tandem_mcp_core::protocol::{CompleteRequest, CompleteResult, Reference, Refe
 use tandem_mcp_core::{Adapt, RawJson, Reply, RpcError};
 
 use super::decode_params;
-use super::invoke::{find, locate};
 use crate::entry::Completers;
+use crate::lookup::{find, locate};
 use crate::middleware::{Chain, through};
 use crate::run::{OnCancel, run};
 use crate::{Call, HandlerError, HandlerResult, Outcome};

@@ -3,9 +3,9 @@
 use tandem_mcp_core::protocol::{CacheHint, CacheScope};
 use tandem_mcp_core::{Method, RawJson, Reply, RpcError};
 
-use super::invoke::{as_guards_see, locate};
 use crate::catalogue::{Catalogue, Listed, Listing, Shelf, encode};
 use crate::entry::ResourceEntry;
+use crate::lookup::as_guards_see;
 use crate::middleware::through;
 use crate::run::{OnCancel, start};
 use crate::{Access, Call, Outcome};
@@ -46,17 +46,6 @@ impl Call {
     ) -> Result<RawJson, RpcError> {
         let from = cursor(self)?;
         Ok(page(self, member, (0..).zip(items).skip_while(|&(position, _)| position < from)))
-    }
-
-    /// Whether the server has a resource at `uri` that its guards let this caller read.
-    pub fn may_read(&self, uri: &str) -> bool {
-        locate(self, uri).is_ok()
-    }
-
-    /// What the guards let this caller do with the tool `name`. `None` if there is no such tool.
-    pub fn access_to_tool(&self, name: &str) -> Option<Access> {
-        let tool = self.server().0.catalogue.read().tools.get(name)?;
-        Some(tool.access(self.server(), &self.caller(), None))
     }
 }
 

@@ -8,7 +8,6 @@ mod lists;
 mod subscribe;
 
 pub(crate) use custom::{Custom, notified};
-pub(crate) use invoke::may_see;
 pub(crate) use lifecycle::negotiate;
 pub(crate) use lists::cache_hint;
 pub(crate) use subscribe::follow_lists;

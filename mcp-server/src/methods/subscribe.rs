@@ -8,9 +8,9 @@ use tandem_mcp_core::rpc::Message;
 use tandem_mcp_core::{Method, Reply, RpcError};
 use tandem_mcp_transport::{Sender, Session, SessionSetting, TransportKind};
 
-use super::invoke::locate;
 use super::{decode_params, text_param};
 use crate::catalogue::List;
+use crate::lookup::locate;
 use crate::subscribers::{Sink, Subscriber, Subscription, Topic};
 use crate::{Call, Outcome, Server};
 
