@@ -1,17 +1,19 @@
 //! Whether cost grows faster than the work: each row at one size, and at ten times that.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use tandem_mcp::prelude::*;
 
 use crate::peer::{HttpServer, Socket, Way};
-use crate::vitals::Vitals;
+use crate::vitals::{Vitals, cpu_micros_of, own_cpu_micros};
 
 #[derive(Clone, Copy)]
 enum Work {
     Image,
     Text,
     Points,
-    Arguments { quoted: bool },
+    Arguments { tool: &'static str, quoted: bool },
     Steps,
     Add,
     Remove,
@@ -26,15 +28,32 @@ const STDIO: Way = Way::Stdio(Revision::LATEST);
 const SESSION: Way = Way::Http(Revision::V2025_11_25);
 
 /// Each with its smaller size.
-const ROWS: [(&str, Way, Work, usize); 18] = [
+const ROWS: [(&str, Way, Work, usize); 20] = [
     ("An image of n bytes, HTTP", HTTP, Work::Image, 1_000_000),
     ("An image of n bytes, stdio", STDIO, Work::Image, 1_000_000),
     ("An image of n bytes, HTTP+SSE", Way::Sse, Work::Image, 1_000_000),
     ("An image of n bytes, REST", Way::Rest, Work::Image, 1_000_000),
     ("n lines in five scripts, both ways, stdio", STDIO, Work::Text, 10_000),
     ("n structs out", HTTP, Work::Points, 10_000),
-    ("n structs in", HTTP, Work::Arguments { quoted: false }, 10_000),
-    ("n structs in, numbers sent as strings", HTTP, Work::Arguments { quoted: true }, 10_000),
+    ("n structs in", HTTP, Work::Arguments { tool: "sum", quoted: false }, 10_000),
+    (
+        "n structs in, each with a range",
+        HTTP,
+        Work::Arguments { tool: "sum_ranged", quoted: false },
+        10_000,
+    ),
+    (
+        "n structs in, each with a pattern",
+        HTTP,
+        Work::Arguments { tool: "sum_named", quoted: false },
+        10_000,
+    ),
+    (
+        "n structs in, numbers sent as strings",
+        HTTP,
+        Work::Arguments { tool: "sum", quoted: true },
+        10_000,
+    ),
     ("n steps of progress in a session", SESSION, Work::Steps, 10_000),
     ("Adding n tools one by one", HTTP, Work::Add, 1000),
     ("Removing n tools one by one", HTTP, Work::Remove, 1000),
@@ -48,7 +67,7 @@ const ROWS: [(&str, Way, Work, usize); 18] = [
 ];
 
 pub(crate) async fn run() -> Result<()> {
-    println!("CPU in ms, server + client: the least of three runs.\n");
+    println!("CPU in ms, server + client: the least of five runs.\n");
     println!(
         "| Work | n | At n | At 10 n | Growth | Server's peak MB |\n|---|--:|--:|--:|--:|--:|"
     );
@@ -76,23 +95,23 @@ async fn measure(way: Way, work: Work, size: usize) -> Result<Cost> {
     let mut case = Case { client: &client, size, streams: Vec::new(), arguments: json!({}) };
     case.set_up(&server, work).await?;
     let mut least = Cost { server: f64::MAX, client: f64::MAX, peak: 0.0 };
-    for _ in 0..3 {
+    let pid = Vitals::of_server(&client).await?.pid;
+    for _ in 0..5 {
         case.reset(work).await?;
-        // Counting the descriptors of 10,000 streams costs something too, so that is taken off.
-        let (earlier, before) =
-            (Vitals::of_server(&client).await?, Vitals::of_server(&client).await?);
-        let (own_earlier, own_before) = (Vitals::of_this_process()?, Vitals::of_this_process()?);
+        let (server_before, client_before) = (settled_cpu_micros(pid).await?, own_cpu_micros());
         case.run(work).await?;
-        let (own, after) = (Vitals::of_this_process()?, Vitals::of_server(&client).await?);
-        let spent = |all: [Vitals; 3]| {
-            (all[2].cpu_micros - 2.0 * all[1].cpu_micros + all[0].cpu_micros) / 1e3
-        };
-        least.server = least.server.min(spent([earlier, before, after]));
-        least.client = least.client.min(spent([own_earlier, own_before, own]));
-        least.peak = after.peak_megabytes;
+        least.client = least.client.min((own_cpu_micros() - client_before) / 1e3);
+        least.server = least.server.min((settled_cpu_micros(pid).await? - server_before) / 1e3);
     }
+    least.peak = Vitals::of_server(&client).await?.peak_megabytes;
     client.close().await;
     Ok(least)
+}
+
+/// The kernel adds up a thread's time when the thread stops running.
+async fn settled_cpu_micros(pid: u32) -> Result<f64> {
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    cpu_micros_of(pid)
 }
 
 struct Case<'a> {
@@ -111,7 +130,7 @@ impl Case<'_> {
                 self.arguments =
                     json!({ "text": "«é» \"Привет\" 世界 مرحبا 🙂\u{2028}\n".repeat(self.size) })
             }
-            Work::Arguments { quoted } => {
+            Work::Arguments { quoted, .. } => {
                 let point =
                     json!({ "x": if quoted { json!("1") } else { json!(1) }, "label": "point" });
                 self.arguments = json!({ "points": vec![point; self.size] });
@@ -152,8 +171,8 @@ impl Case<'_> {
                 let result = client.call_tool("points", json!({ "count": size })).await?;
                 ensure!(result.parse::<Vec<serde::de::IgnoredAny>>()?.len() == size);
             }
-            Work::Arguments { .. } => {
-                ensure!(client.call_tool("sum", &self.arguments).await?.parse::<usize>()? == size)
+            Work::Arguments { tool, .. } => {
+                ensure!(client.call_tool(tool, &self.arguments).await?.parse::<usize>()? == size)
             }
             Work::Steps => {
                 let events =

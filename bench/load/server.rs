@@ -40,7 +40,7 @@ pub(crate) async fn serve(transport: &str) -> Result<()> {
             wait
         ])
         .with(handlers![ask, ask_blocking, sample, image, sum, points, grow, shrink, touch])
-        .with(handlers![echo_task, readme, note, review, topics])
+        .with(handlers![sum_ranged, sum_named, echo_task, readme, note, review, topics])
         .build()?;
     if transport == "stdio" {
         return Ok(server.serve_stdio().await?);
@@ -61,6 +61,20 @@ struct Word {
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct Point {
     x: i64,
+    label: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct RangedPoint {
+    #[schemars(range(min = 1, max = 100))]
+    x: i64,
+    label: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct NamedPoint {
+    x: i64,
+    #[schemars(pattern("^[a-z]+$"))]
     label: String,
 }
 
@@ -140,6 +154,16 @@ async fn image(bytes: usize) -> Content {
 #[tool]
 async fn sum(points: Vec<Point>) -> i64 {
     points.iter().map(|point| point.x).sum()
+}
+
+#[tool]
+async fn sum_ranged(points: Vec<RangedPoint>) -> i64 {
+    sum(points.into_iter().map(|RangedPoint { x, label }| Point { x, label }).collect()).await
+}
+
+#[tool]
+async fn sum_named(points: Vec<NamedPoint>) -> i64 {
+    sum(points.into_iter().map(|NamedPoint { x, label }| Point { x, label }).collect()).await
 }
 
 #[tool]

@@ -21,11 +21,10 @@ pub(crate) struct Vitals {
 
 impl Vitals {
     pub(crate) fn of_this_process() -> Result<Self> {
-        let cpu = clock_gettime(ClockId::ProcessCPUTime);
         let field = |name| status_field(&"self", name);
         Ok(Self {
             pid: std::process::id(),
-            cpu_micros: cpu.tv_sec as f64 * 1e6 + cpu.tv_nsec as f64 / 1e3,
+            cpu_micros: own_cpu_micros(),
             megabytes: field("VmRSS:")? / 1024.0,
             peak_megabytes: field("VmHWM:")? / 1024.0,
             tasks: tokio::runtime::Handle::current().metrics().num_alive_tasks(),
@@ -63,6 +62,11 @@ pub(crate) fn status_field(process: &impl fmt::Display, name: &str) -> Result<f6
     let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
     let line = status.lines().find_map(|line| line.strip_prefix(name));
     Ok(line.and_then(|line| line.split_whitespace().next()).context("no such field")?.parse()?)
+}
+
+pub(crate) fn own_cpu_micros() -> f64 {
+    let cpu = clock_gettime(ClockId::ProcessCPUTime);
+    cpu.tv_sec as f64 * 1e6 + cpu.tv_nsec as f64 / 1e3
 }
 
 /// The CPU time of another process's living threads.
