@@ -23,8 +23,8 @@ pub enum Reply {
     Prompt(GetPromptResult),
     /// The handler waits for answers, and the client will retry with them.
     InputRequired(InputRequired),
-    /// One page of a list or a custom method's result, encoded for the caller's revision already.
-    Page(RawJson),
+    /// An object that is encoded for the caller's revision already, such as a page of a list.
+    Encoded(RawJson),
     /// Any other result. It may name its own `resultType`.
     Object(JsonObject),
 }
@@ -92,7 +92,7 @@ impl Reply {
                 out.optional(round_key::REQUEST_STATE, &result.request_state);
                 stamp.finish(out, round_key::INPUT_REQUIRED, result.meta, result.extra);
             }
-            Self::Page(members) => {
+            Self::Encoded(members) => {
                 stamp.finish(out.splice(&members), round_key::COMPLETE, None, JsonObject::new());
             }
             Self::Object(mut members) => {

@@ -37,7 +37,9 @@ pub(crate) fn answer(server: &Server, incoming: Incoming) -> BoxFuture<'static, 
     })
 }
 
+/// The revision that a request is on, if it is one that can be served.
 fn revision_of(server: &Server, request: &Request, sender: &Sender) -> Result<Revision, RpcError> {
+    methods::check_declared(request)?;
     let revision = match request.declared_revision(server.revisions())? {
         Some(declared) => crate::round::requested_severity(request).map(|_| declared)?,
         None if request.method == Method::Initialize => methods::negotiate(server, request)?,

@@ -1,11 +1,13 @@
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 
-use crate::Revision;
 use crate::json::lenient;
 use crate::protocol::{ClientCapabilities, ElicitRequest};
+use crate::{RawJson, Revision};
 
 /// An error as it travels between peers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,7 +21,7 @@ pub struct RpcError {
     pub message: String,
     /// Details for programs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub data: Option<Box<Value>>,
+    pub data: Option<RawJson>,
 }
 
 impl RpcError {
@@ -61,8 +63,8 @@ impl RpcError {
     }
 
     /// Adds details for programs.
-    pub fn data(mut self, data: Value) -> Self {
-        self.data = Some(Box::new(data));
+    pub fn data(mut self, data: impl Into<RawJson>) -> Self {
+        self.data = Some(data.into());
         self
     }
 
@@ -145,7 +147,8 @@ impl RpcError {
 
     /// One member of `data`, if it has the shape of `T`.
     pub fn detail<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Option<T> {
-        T::deserialize(self.data.as_ref()?.get(key)?).ok()
+        let members: HashMap<String, &RawValue> = self.data.as_ref()?.decode().ok()?;
+        T::deserialize(*members.get(key)?).ok()
     }
 }
 

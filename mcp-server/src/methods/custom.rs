@@ -69,7 +69,7 @@ fn reply(result: &impl Serialize) -> Outcome {
         members.get(round_key::RESULT_TYPE).is_none() && members.get("_meta").is_none()
     };
     match RawJson::encode(result).and_then(RawObject::split) {
-        Ok(members) if is_plain(&members) => Ok(Reply::Page(members.to_json())),
+        Ok(members) if is_plain(&members) => Ok(Reply::Encoded(members.to_json())),
         _ => Reply::object(result),
     }
 }

@@ -2,18 +2,35 @@
 
 use tandem_mcp_core::protocol::{
     DiscoverResult, InitializeRequest, InitializeResult, ListCapability, LogLevel,
-    ResourcesCapability, ServerCapabilities,
+    ResourcesCapability, ServerCapabilities, meta_key,
 };
 use tandem_mcp_core::rpc::Request;
-use tandem_mcp_core::{Adapt, JsonObject, Reply, Revision, RpcError};
+use tandem_mcp_core::{Adapt, JsonObject, Method, Reply, Revision, RpcError};
 use tandem_mcp_transport::{Handshake, Service, SessionSetting};
 
 use super::{decode_params, follow_lists, text_param};
 use crate::catalogue::List;
 use crate::{Call, Outcome, Server};
 
-/// What a session keeps of its client's word, so that idle sessions stay small.
-const MOST_KEPT_BYTES: usize = 64 << 10;
+/// How much a client may say about itself, since sessions keep it and handlers read it as a tree.
+const MOST_DECLARED_BYTES: usize = 64 << 10;
+
+/// Refuses capabilities or client information past their bound, wherever the request has them.
+pub(crate) fn check_declared(request: &Request) -> Result<(), RpcError> {
+    if request.size <= MOST_DECLARED_BYTES {
+        return Ok(());
+    }
+    let (holder, keys) = match request.method {
+        Method::Initialize => (&request.params, ["capabilities", "clientInfo"]),
+        _ => (&request.meta, [meta_key::CLIENT_CAPABILITIES, meta_key::CLIENT_INFO]),
+    };
+    keys.into_iter().try_for_each(|key| match holder.get(key) {
+        Some(json) if json.len() > MOST_DECLARED_BYTES => {
+            Err(RpcError::invalid_params(format!("`{key}` is over {MOST_DECLARED_BYTES} bytes")))
+        }
+        _ => Ok(()),
+    })
+}
 
 /// The revision that `initialize` offers, or else the newest that has a handshake.
 pub(crate) fn negotiate(server: &Server, request: &Request) -> Result<Revision, RpcError> {
@@ -27,11 +44,8 @@ pub(super) fn initialize(call: &Call) -> Outcome {
     decode_params::<InitializeRequest>(call)?;
     let (settings, revision) = (&call.server().0.settings, call.protocol_version());
     if let Some(session) = call.shared.sender.session() {
-        let kept = |key| match call.params().raw(key).unwrap_or_default() {
-            json if json.get().len() <= MOST_KEPT_BYTES => Ok(json.detached()),
-            _ => Err(RpcError::invalid_params(format!("`{key}` is over {MOST_KEPT_BYTES} bytes"))),
-        };
-        let (capabilities, client_info) = (kept("capabilities")?, kept("clientInfo")?);
+        let kept = |key| call.params().raw(key).unwrap_or_default().detached();
+        let (capabilities, client_info) = (kept("capabilities"), kept("clientInfo"));
         if !session.shake_hands(Handshake { revision, capabilities, client_info }) {
             return Err(RpcError::invalid_request("This session is initialized already"));
         }

@@ -33,7 +33,11 @@ pub(super) async fn resources(call: &Call) -> Outcome {
     }
     let listing = call.server().0.catalogue.read().resources.listing(call.protocol_version());
     let listed = (FIRST_LISTED..).zip(&listed).skip_while(|&(position, _)| position < from);
-    Ok(Reply::Page(page(call, ResourceEntry::MEMBER, visible(call, &listing, from).chain(listed))))
+    Ok(Reply::Encoded(page(
+        call,
+        ResourceEntry::MEMBER,
+        visible(call, &listing, from).chain(listed),
+    )))
 }
 
 impl Call {
@@ -54,7 +58,7 @@ fn registered_only<E: Listed>(call: &Call, shelf: fn(&Catalogue) -> &Shelf<E>) -
     let listing = shelf(&call.server().0.catalogue.read()).listing(call.protocol_version());
     let make = || page(call, E::MEMBER, visible(call, &listing, from));
     let same_for_all = !listing.guarded && call.server().0.home.guards.is_empty();
-    Ok(Reply::Page(if from == 0 && same_for_all {
+    Ok(Reply::Encoded(if from == 0 && same_for_all {
         listing.first_page.get_or_init(make).clone()
     } else {
         make()

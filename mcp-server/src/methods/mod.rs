@@ -8,7 +8,7 @@ mod lists;
 mod subscribe;
 
 pub(crate) use custom::{Custom, notified};
-pub(crate) use lifecycle::negotiate;
+pub(crate) use lifecycle::{check_declared, negotiate};
 pub(crate) use lists::cache_hint;
 pub(crate) use subscribe::follow_lists;
 use tandem_mcp_core::{Method, RawObject, Reply, RpcError};
@@ -57,6 +57,14 @@ fn text_param<'a>(params: &'a RawObject, key: &str) -> Result<std::borrow::Cow<'
     params.text(key).ok_or_else(|| RpcError::invalid_params(format!("`{key}` must be a string")))
 }
 
+/// Unknown fields become a tree many times their size, so these requests have a bound of their own.
 fn decode_params<'a, T: serde::Deserialize<'a>>(call: &'a Call) -> Result<T, RpcError> {
+    const MOST_BYTES: usize = 1 << 20;
+    if call.shared.request.size > MOST_BYTES {
+        let method = call.method();
+        return Err(RpcError::invalid_params(format!(
+            "`{method}` takes at most {MOST_BYTES} bytes"
+        )));
+    }
     call.params().decode().map_err(RpcError::invalid_params)
 }

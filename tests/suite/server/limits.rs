@@ -112,6 +112,28 @@ async fn batches_and_what_a_session_keeps_are_bounded() {
 }
 
 #[tokio::test]
+async fn what_the_server_reads_as_a_tree_is_bounded() {
+    let mut lines = Lines::to(&server().0);
+    let with_capabilities = |bytes| {
+        let mut call = call(1, "echo", json!({"text": "x".repeat(100_000)}));
+        call["params"]["_meta"][CAPABILITIES_KEY] = json!({"other": "x".repeat(bytes)});
+        newest(call)
+    };
+    lines.ask(with_capabilities(63 << 10)).await.like(text("~xxx"));
+    lines.ask(with_capabilities(64 << 10)).await.like(error(-32602, "clientCapabilities"));
+
+    let padding = json!({"protocolVersion": HANDSHAKE, "other": "x".repeat(1 << 20)});
+    let padded = |method| request(2, method, padding.clone());
+    for request in [
+        padded("initialize"),
+        newest(padded("completion/complete")),
+        newest(padded("subscriptions/listen")),
+    ] {
+        lines.ask(request).await.like(error(-32602, "takes at most 1048576 bytes"));
+    }
+}
+
+#[tokio::test]
 async fn a_batch_may_follow_initialize_at_once_and_its_reply_keeps_to_the_message_size() {
     let large = tandem_mcp::Tool::new("large").handler(|| async { "x".repeat(4000) });
     let server = tandem_mcp::Server::builder("test", "1").with(large);
