@@ -18,7 +18,8 @@ pub use tandem_mcp_client::{
 pub use tandem_mcp_client::{Endpoint, HttpTransport};
 pub use tandem_mcp_core::rpc::Notification;
 pub use tandem_mcp_core::{
-    JsonObject, Method, RawJson, RawObject, Reply, RequestId, Revision, RpcError, protocol,
+    JsonObject, Method, Printable, RawJson, RawObject, Reply, RequestId, Revision, RpcError,
+    protocol,
 };
 #[cfg(feature = "apps")]
 pub use tandem_mcp_extensions::apps;

@@ -8,6 +8,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use serde::Serialize;
+use tandem_mcp::Printable;
 use tandem_mcp::protocol::{LogMessage, Progress};
 use tandem_mcp::tasks::TaskStatus;
 
@@ -36,7 +37,7 @@ impl Output {
 
 /// Prints a result, and ends its last line.
 pub(crate) fn print(text: &str) -> Result<()> {
-    let mut shown = plain(text);
+    let mut shown = Printable::lines(text).to_string();
     if shown != text {
         note("tandem: control characters are shown as escapes; --json and --raw keep them");
     }
@@ -49,7 +50,11 @@ pub(crate) fn print(text: &str) -> Result<()> {
 pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
     // Outside strings there can only be white space, such as a carriage return in a raw value.
     let json = serde_json::to_string_pretty(value)?.replace('\r', " ");
-    write((escaped(&json, |out, c| _ = write!(out, "\\u{:04x}", u32::from(c))) + "\n").as_bytes())
+    let mut shown = String::with_capacity(json.len() + 1);
+    for (c, steers) in Printable::lines(&json).chars() {
+        if steers { write!(shown, "\\u{:04x}", u32::from(c))? } else { shown.push(c) }
+    }
+    write((shown + "\n").as_bytes())
 }
 
 pub(crate) fn write(bytes: &[u8]) -> Result<()> {
@@ -64,7 +69,7 @@ pub(crate) fn write(bytes: &[u8]) -> Result<()> {
 
 /// Writes a line to stderr.
 pub(crate) fn note(message: impl Display) {
-    let say = || _ = writeln!(io::stderr(), "{}", plain(&message.to_string()));
+    let say = || _ = writeln!(io::stderr(), "{}", Printable::lines(&message.to_string()));
     match &*BAR.lock() {
         Some(bar) => bar.suspend(say),
         None => say(),
@@ -109,21 +114,5 @@ pub(crate) fn clear_progress() {
 
 /// Text that cannot start a line of its own.
 pub(crate) fn one_line(text: &str) -> String {
-    plain(&text.split_whitespace().collect::<Vec<_>>().join(" "))
-}
-
-fn plain(text: &str) -> String {
-    escaped(text, |out, c| out.extend(c.escape_default()))
-}
-
-/// Escapes what moves the cursor, starts a control sequence or reorders text. Tabs and line ends
-/// stay.
-fn escaped(text: &str, escape: impl Fn(&mut String, char)) -> String {
-    let mut out = String::with_capacity(text.len());
-    for (at, c) in text.char_indices() {
-        let is_layout = matches!(c, '\n' | '\t') || text[at..].starts_with("\r\n");
-        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if c.is_control() && !is_layout || reorders { escape(&mut out, c) } else { out.push(c) }
-    }
-    out
+    Printable::line(&text.split_whitespace().collect::<Vec<_>>().join(" ")).to_string()
 }
