@@ -1,7 +1,7 @@
 //! Text files that people edit.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use tandem_mcp_transport::{Error, ErrorKind};
@@ -27,6 +27,21 @@ pub(super) fn read_text(path: &Path) -> Result<String, Error> {
         }
         None => Ok(text.into_owned()),
     }
+}
+
+/// Replaces a file in one step. It keeps its permissions, and a link to it stays a link.
+pub(super) fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    // A plain `NamedTempFile` is for its owner alone, and this file is for a team to read.
+    let create = |draft: &Path| File::create_new(draft);
+    let mut draft = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), create)?;
+    if let Ok(old) = path.metadata() {
+        draft.as_file().set_permissions(old.permissions())?;
+    }
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().sync_all()?;
+    draft.persist(&path)?;
+    Ok(())
 }
 
 /// The line and column of a byte.

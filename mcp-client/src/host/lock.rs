@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Write as _};
-use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use serde_json::Value;
 use similar::TextDiff;
 use tandem_mcp_transport::{Error, ErrorKind};
 
-use super::file::read_text;
+use super::file::{read_text, replace};
 use super::usage;
 
 const VERSION: u64 = 1;
@@ -77,6 +76,7 @@ impl Lock {
         struct Head {
             version: u64,
         }
+        let text = text.trim_start_matches('\u{feff}');
         let invalid = |cause| Error::caused_by(ErrorKind::Usage, "this is no lock file", cause);
         match serde_json::from_str(text).map_err(invalid)? {
             Head { version: VERSION } => {
@@ -92,17 +92,9 @@ impl Lock {
     /// Replaces the file at `path` in one step.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let path = path.as_ref();
-        let draft = path.with_added_extension(format!("{}.tmp", std::process::id()));
-        fs::write(&draft, self.to_string()).and_then(|()| fs::rename(&draft, path)).map_err(
-            |cause| {
-                _ = fs::remove_file(&draft);
-                Error::caused_by(
-                    ErrorKind::Usage,
-                    format!("cannot write {}", path.display()),
-                    cause,
-                )
-            },
-        )
+        replace(path, &self.to_string()).map_err(|cause| {
+            Error::caused_by(ErrorKind::Usage, format!("cannot write {}", path.display()), cause)
+        })
     }
 
     /// Takes over the servers that `newer` has, and keeps the others.

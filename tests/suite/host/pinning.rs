@@ -87,6 +87,28 @@ async fn the_file_shows_hidden_characters_and_survives_windows() {
     let text = std::fs::read_to_string(&file).unwrap();
     std::fs::write(&file, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
     assert_eq!(Lock::from_file(&file).unwrap(), lock);
+    assert_eq!(Lock::parse(&std::fs::read_to_string(&file).unwrap()).unwrap(), lock);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn writing_keeps_a_link_and_the_files_permissions() {
+    use std::fs;
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let folder = tempfile::tempdir().unwrap();
+    let [plain, shared, link] = ["plain", "shared", "link"].map(|name| folder.path().join(name));
+    let mode = |file: &std::path::Path| file.metadata().unwrap().permissions().mode() & 0o777;
+    fs::write(&plain, "").unwrap();
+    Lock::default().write(&shared).unwrap();
+    assert_eq!(mode(&shared), mode(&plain));
+
+    fs::set_permissions(&shared, fs::Permissions::from_mode(0o660)).unwrap();
+    symlink(&shared, &link).unwrap();
+    let lock = lock_of(&reviewed()).await;
+    lock.write(&link).unwrap();
+    assert_eq!((Lock::from_file(&shared).unwrap(), mode(&shared)), (lock, 0o660));
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 3);
 }
 
 #[tokio::test]
