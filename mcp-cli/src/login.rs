@@ -38,7 +38,7 @@ pub(crate) async fn login(options: Options, servers: &Servers) -> Result<()> {
     let show = move |url: String| async move {
         terminal::note(format_args!("Log in at {url}"));
         if !no_browser && open_browser(url).await.is_err() {
-            terminal::note(format_args!("No browser opens, so open that URL by hand"));
+            terminal::note("No browser opens, so open that URL by hand");
         }
         Ok(())
     };
@@ -55,10 +55,7 @@ pub(crate) async fn login(options: Options, servers: &Servers) -> Result<()> {
 
 pub(crate) async fn logout(servers: &Servers) -> Result<()> {
     let was_in = OAuth::new(url_of(servers)?).store(FileStore::for_user()?).logout().await?;
-    terminal::note(format_args!(
-        "{}",
-        if was_in { "Logged out" } else { "You were not logged in" }
-    ));
+    terminal::note(if was_in { "Logged out" } else { "You were not logged in" });
     Ok(())
 }
 

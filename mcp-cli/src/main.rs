@@ -12,9 +12,11 @@ mod serve;
 mod servers;
 mod terminal;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use crate::servers::Servers;
 use crate::terminal::Output;
@@ -64,13 +66,33 @@ enum Command {
 }
 
 /// It returns rather than exits, since dropping the runtime ends any child that is left.
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> std::io::Result<ExitCode> {
     let mut words = std::env::args_os();
-    let own: Vec<_> = words.by_ref().take_while(|word| word != "--").collect();
-    let Cli { command, mut servers, output } = Cli::parse_from(own);
-    servers.command = words.collect();
+    let own = words.by_ref().take_while(|word| word != "--").collect();
+    let mut cli = Cli::parse_from(command_first(own));
+    cli.servers.command = words.collect();
+    // For one caller, handing work to another thread costs more than it gains.
+    let mut runtime = match &cli.command {
+        Command::Serve(options) if options.has_many_connections() => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    Ok(runtime.enable_all().build()?.block_on(run_to_end(cli)))
+}
 
+/// clap reads the options on each side of a command apart, and drops those before it that come
+/// again after it, such as a first `--header`.
+fn command_first(mut words: Vec<OsString>) -> Vec<OsString> {
+    let has_command = |words: &[OsString]| {
+        let read = Cli::command().ignore_errors(true).try_get_matches_from(words);
+        read.is_ok_and(|read| read.subcommand().is_some())
+    };
+    if let Some(at) = (1..words.len()).find(|&at| has_command(&words[..=at])) {
+        words[1..=at].rotate_right(1);
+    }
+    words
+}
+
+async fn run_to_end(Cli { command, servers, output }: Cli) -> ExitCode {
     let code = tokio::select! {
         biased;
         signal = interruption() => ExitCode::from(128 + signal),

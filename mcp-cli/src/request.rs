@@ -2,7 +2,6 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
-use serde::Serialize;
 use serde_json::{Value, json};
 use tandem_mcp::host::{HostCall, Offer};
 use tandem_mcp::prelude::*;
@@ -83,7 +82,7 @@ fn find<'a, T>(all: &'a [Offer<T>], name: &str, key: fn(&T) -> &String) -> Optio
     all.iter().find(|offer| key(offer) == name).or_else(by_own_name)
 }
 
-async fn follow<T: Serialize + Send + 'static, Info>(
+async fn follow<T: Send + 'static, Info>(
     call: HostCall<T>,
     offer: Option<&Offer<Info>>,
 ) -> Result<T> {

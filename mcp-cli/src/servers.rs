@@ -10,7 +10,7 @@ use clap::{Args, ValueEnum};
 use parking_lot::Mutex;
 use tandem_mcp::auth::{FileStore, stored_logins};
 use tandem_mcp::host::{Catalogue, Config, HostBuilder, ServerConfig};
-use tandem_mcp::{Client, ClientBuilder, Host, HttpTransport, Revision};
+use tandem_mcp::{Client, ClientBuilder, Error, Host, HttpTransport, Revision};
 
 use crate::{form, terminal};
 
@@ -86,7 +86,8 @@ impl Servers {
         let client = self.client().extension(tandem_mcp::tasks::FollowTasks);
         let builder =
             builder.client(move |server| form::answered_at_terminal(client.clone(), server));
-        self.hosts.connect(builder.on_log(|server, line| terminal::log(server, &line))).await
+        let builder = builder.on_log(|server, line| terminal::log(server, &line));
+        Ok(self.hosts.connect(builder).await?)
     }
 
     pub(crate) fn read(&self) -> Result<Config> {
@@ -166,7 +167,7 @@ impl Servers {
 }
 
 impl Hosts {
-    pub(crate) async fn connect(&self, builder: HostBuilder) -> Result<Host> {
+    pub(crate) async fn connect(&self, builder: HostBuilder) -> Result<Host, Error> {
         let host = builder.connect().await?;
         self.0.lock().push(host.clone());
         Ok(host)

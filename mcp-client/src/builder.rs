@@ -17,7 +17,7 @@ use crate::{Answer, Client, Extension, Question, Target, blocking};
 /// `Result` of it. A capability is declared only when its handler is set.
 #[derive(Clone)]
 #[must_use]
-pub struct ClientBuilder(Settings);
+pub struct ClientBuilder(pub(crate) Settings);
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -62,7 +62,7 @@ impl ClientBuilder {
         self,
         target: impl Into<Target>,
     ) -> impl Future<Output = Result<Client, Error>> + Send + 'static {
-        Client::open(self.0, target.into())
+        Client::open(self.0, target.into(), std::future::pending())
     }
 
     /// Connects for code that has no async runtime.

@@ -6,10 +6,10 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 use futures_util::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
-use tandem_mcp_core::RawObject;
 use tandem_mcp_core::protocol::{
     CallToolResult, ClientCapabilities, LogLevel, LogMessage, Progress, round_key,
 };
+use tandem_mcp_core::{RawJson, RawObject};
 use tandem_mcp_transport::Error;
 
 use crate::Client;
@@ -64,6 +64,17 @@ impl<T: Send + 'static> Call<T> {
 
     shared_options!();
 
+    /// Passes on another request's whole `_meta`, as a proxy does, without the keys that the client
+    /// writes itself. The values stay as they were written.
+    pub fn relay_meta(mut self, meta: RawJson) -> Self {
+        if let Ok(request) = &mut self.request
+            && let Err(error) = request.options.relay_meta(meta)
+        {
+            self.request = Err(error);
+        }
+        self
+    }
+
     /// Sets the least severe log lines of this call. With a handshake it can only narrow the
     /// client's level.
     pub fn log_level(self, level: LogLevel) -> Self {
@@ -88,7 +99,7 @@ impl<T: Send + 'static> Call<T> {
         Call { client, request, decode: Ok }
     }
 
-    fn options(mut self, change: impl FnOnce(&mut Options)) -> Self {
+    pub(crate) fn options(mut self, change: impl FnOnce(&mut Options)) -> Self {
         if let Ok(request) = &mut self.request {
             change(&mut request.options);
         }

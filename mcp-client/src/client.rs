@@ -72,7 +72,8 @@ impl Client {
         name: impl Into<String>,
         arguments: impl Serialize,
     ) -> Call<CallToolResult> {
-        Call::new(self, Request::on(Method::CallTool, name.into(), &arguments))
+        let request = |arguments| Request::on(Method::CallTool, name.into(), arguments);
+        Call::new(self, object("arguments", &arguments).map(request))
     }
 
     /// Gets a prompt. `arguments` is anything that serializes as an object of strings, or `()`.
@@ -81,7 +82,8 @@ impl Client {
         name: impl Into<String>,
         arguments: impl Serialize,
     ) -> Call<GetPromptResult> {
-        Call::new(self, Request::on(Method::GetPrompt, name.into(), &arguments))
+        let request = |arguments| Request::on(Method::GetPrompt, name.into(), arguments);
+        Call::new(self, object("arguments", &arguments).map(request))
     }
 
     /// Reads a resource.
@@ -186,6 +188,13 @@ impl Client {
             || matches!(self.transport(), TransportKind::Http | TransportKind::Rest)
     }
 
+    /// Whether the server keeps nothing for this client from one call to the next: on 2026-07-28,
+    /// on REST, and on Streamable HTTP without a session. Only then may strangers share a client.
+    pub fn is_stateless(&self) -> bool {
+        let live = self.live();
+        !live.revision.has_handshake() || !live.link.has_session()
+    }
+
     /// Whether the connection has ended.
     pub fn is_closed(&self) -> bool {
         let state = self.live().link.wire().check_open();
@@ -205,12 +214,17 @@ impl Client {
         self.live().link.wire().close().await;
     }
 
-    pub(crate) async fn open(settings: Settings, mut target: Target) -> Result<Self, Error> {
+    /// Connects, unless `give_up` gives a reason first. A failure leaves no child or session behind.
+    pub(crate) async fn open(
+        settings: Settings,
+        mut target: Target,
+        give_up: impl Future<Output = Error>,
+    ) -> Result<Self, Error> {
         if settings.revisions.is_empty() {
             return Err(Error::new(ErrorKind::Usage, "`revisions` must name at least one"));
         }
         let hub = Hub::new(settings);
-        let live = Box::pin(negotiate::open(&hub, &mut target, true)).await?;
+        let live = Box::pin(negotiate::open(&hub, &mut target, true, give_up)).await?;
         let shared = Arc::new(Shared {
             hub,
             live: watch::Sender::new(Arc::new(live)),

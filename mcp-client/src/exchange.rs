@@ -54,10 +54,10 @@ impl Client {
         let Watch { hub, request, .. } = &**watch;
         hub.check_open()?;
         let slot = match hub.cache.look_up(request) {
-            Ok(result) => return Ok(result),
+            Ok(result) => return request.options.check_size(&result).map(|()| result),
             Err(slot) => slot,
         };
-        let tool = hub.catalogue.called_by(request);
+        let tool = hub.tools.called_by(request);
         let check = tool.as_ref().filter(|_| hub.settings.check_output && !request.options.raw);
         let check = check.map(|tool| tool.output_check()).transpose()?.flatten();
 
@@ -70,6 +70,7 @@ impl Client {
         } else if let Some(slot) = slot {
             hub.cache.store(slot, &result, &self.live());
         }
+        request.options.check_size(&result)?;
         if check.is_some_and(|check| check.apply(&result).is_err()) {
             Box::pin(self.check_again(request, &result)).await?;
         }
@@ -79,7 +80,7 @@ impl Client {
     /// The tool may have changed since it was listed.
     async fn check_again(&self, request: &Request, result: &RawObject) -> Result<(), Error> {
         _ = self.list_tools().fresh().await;
-        let Some(tool) = self.hub().catalogue.called_by(request) else { return Ok(()) };
+        let Some(tool) = self.hub().tools.called_by(request) else { return Ok(()) };
         tool.output_check()?.map_or(Ok(()), |check| check.apply(result))
     }
 
@@ -92,7 +93,7 @@ impl Client {
         let mut tried = Tried::default();
         loop {
             let live = self.live();
-            let mirrored = watch.hub.catalogue.mirrored(&watch.request);
+            let mirrored = watch.hub.tools.mirrored(&watch.request);
             match live.send(watch, round, &mirrored).await {
                 Err(error) => self.cure(error, &live, watch, &mut tried).await?,
                 result => return result,

@@ -7,7 +7,7 @@ use tandem_mcp_transport::{Error, Signal};
 
 use crate::builder::Settings;
 use crate::cache::Cache;
-use crate::catalogue::Catalogue;
+use crate::known_tools::KnownTools;
 use crate::notices::Subscribers;
 
 /// What a client keeps from one session to the next.
@@ -16,7 +16,7 @@ pub(crate) struct Hub {
     /// Logins and questions that belong to no call, which hold off every call's timeout.
     pub(crate) activity: Arc<Activity>,
     pub(crate) cache: Cache,
-    pub(crate) catalogue: Catalogue,
+    pub(crate) tools: KnownTools,
     pub(crate) subscribers: Subscribers,
     pub(crate) log_level: RwLock<Option<LogLevel>>,
     cause: OnceLock<Error>,
@@ -30,7 +30,7 @@ impl Hub {
             settings,
             activity: Arc::default(),
             cache: Cache::default(),
-            catalogue: Catalogue::default(),
+            tools: KnownTools::default(),
             subscribers: Subscribers::default(),
             cause: OnceLock::new(),
             ended: Signal::default(),

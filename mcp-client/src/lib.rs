@@ -6,13 +6,13 @@ pub mod blocking;
 mod builder;
 mod cache;
 mod call;
-mod catalogue;
 mod client;
 mod exchange;
 mod extension;
 #[cfg(feature = "host")]
 pub mod host;
 mod hub;
+mod known_tools;
 mod list;
 mod live;
 mod negotiate;

@@ -15,7 +15,7 @@ use tandem_mcp_core::{JsonObject, Method, RawJson, RpcError};
 use tandem_mcp_transport::{Error, ErrorKind};
 
 use crate::Client;
-use crate::request::{Options, Request, malformed, shared_options};
+use crate::request::{Options, Request, malformed, shared_options, wire_size};
 use crate::watch::Sink;
 
 const MOST_PAGES: usize = 10_000;
@@ -51,8 +51,7 @@ impl Client {
     /// The server's tools. Listing them also turns on the check of their output.
     pub fn list_tools(&self) -> List<ToolInfo> {
         let mut list = self.list(Method::ListTools, "tools", |tool: &ToolInfo| &tool.name);
-        list.pager.admit =
-            |client, tool| client.hub().catalogue.admit(tool, client.live().mirrors());
+        list.pager.admit = |client, tool| client.hub().tools.admit(tool, client.live().mirrors());
         list
     }
 
@@ -140,7 +139,7 @@ impl<T: DeserializeOwned> Pager<T> {
                 return Err(error);
             }
         };
-        self.bytes += page.iter().map(|(_, json)| json.len()).sum::<usize>();
+        self.bytes += wire_size(&page);
         let most_bytes = hub.settings.limits.message_size.saturating_mul(MOST_MESSAGES);
         if self.cursors.len() >= MOST_PAGES || self.bytes > most_bytes {
             let problem = format!(
@@ -156,7 +155,7 @@ impl<T: DeserializeOwned> Pager<T> {
         let next: Option<String> = page.field("nextCursor").map_err(malformed)?;
         self.cursor = next.filter(|next| self.cursors.insert(next.clone()));
         if self.cursor.is_none() && self.method == Method::ListTools {
-            hub.catalogue.keep_only(&self.seen);
+            hub.tools.keep_only(&self.seen);
         }
         Ok(items)
     }

@@ -110,7 +110,7 @@ impl Live {
             }
             _ => {}
         }
-        meta.extend(&options.meta);
+        options.meta.iter().for_each(|(key, value)| _ = meta.raw(key, value));
     }
 }
 

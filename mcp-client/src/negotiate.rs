@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::maybe_done;
 use tandem_mcp_core::protocol::{DiscoverResult, InitializeResult, meta_key};
-use tandem_mcp_core::{Method, RawJson, Revision, RpcError};
+use tandem_mcp_core::{Method, Printable, RawJson, Revision, RpcError};
 use tandem_mcp_transport::client::Link;
 use tandem_mcp_transport::{Error, ErrorKind, TransportKind};
 
@@ -34,12 +34,22 @@ struct Negotiation<'a> {
 }
 
 /// Connects. Without `probe` it keeps the transport, and goes straight to the handshake.
-pub(crate) async fn open(hub: &Arc<Hub>, target: &mut Target, probe: bool) -> Result<Live, Error> {
+pub(crate) async fn open(
+    hub: &Arc<Hub>,
+    target: &mut Target,
+    probe: bool,
+    give_up: impl Future<Output = Error>,
+) -> Result<Live, Error> {
     let mut negotiation = Negotiation { hub, target, link: None };
     let timer = Timer::of(hub, "startup_timeout", hub.settings.startup_timeout);
-    let error = match timer.run("connecting", pin!(negotiation.run(probe))).await {
-        Ok(live) => return Ok(live),
-        Err(error) => error,
+    let connecting = async { timer.run("connecting", pin!(negotiation.run(probe))).await };
+    let error = tokio::select! {
+        biased;
+        cause = give_up => cause,
+        outcome = connecting => match outcome {
+            Ok(live) => return Ok(live),
+            Err(error) => error,
+        },
     };
     let remarks = negotiation.target.remarks();
     negotiation.hang_up().await;
@@ -73,8 +83,9 @@ impl Negotiation<'_> {
         }
     }
 
+    /// The link stays, so that a wait which is cut short is taken up again.
     async fn hang_up(&mut self) {
-        if let Some(link) = self.link.take() {
+        if let Some(link) = &self.link {
             link.wire().close().await;
         }
     }
@@ -241,7 +252,7 @@ fn no_common(hub: &Hub, spoken: &str) -> Error {
         hub.settings.revisions.iter().map(|revision| revision.as_str()).collect();
     let problem = format!(
         "the server speaks {}, and this client's revisions are [{}]",
-        spoken.escape_debug(),
+        Printable::line(spoken),
         accepted.join(", ")
     );
     Error::new(ErrorKind::Protocol, problem)

@@ -1,5 +1,6 @@
 //! Getting a new session when the server has forgotten the old one.
 
+use std::future::pending;
 use std::sync::Arc;
 
 use tandem_mcp_core::Method;
@@ -30,7 +31,7 @@ impl Client {
             if !Arc::ptr_eq(&self.live(), expired) {
                 return Ok(self.live());
             }
-            let live = Arc::new(negotiate::open(hub, &mut target, false).await?);
+            let live = Arc::new(negotiate::open(hub, &mut target, false, pending()).await?);
             self.shared.live.send_replace(live.clone());
             if hub.check_open().is_err() {
                 live.link.wire().stop();
@@ -70,7 +71,7 @@ impl Client {
                 Err(cause) => tracing::debug!(%cause, "the session cannot be renewed yet"),
             }
         }
-        std::future::pending().await
+        pending().await
     }
 }
 

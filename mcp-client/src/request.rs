@@ -1,13 +1,14 @@
 //! A request as the user gave it, before any revision has a say.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use tandem_mcp_core::json::ObjectWriter;
 use tandem_mcp_core::protocol::{ClientCapabilities, LogLevel, meta_key};
-use tandem_mcp_core::{JsonObject, Method, RawJson, RawObject};
+use tandem_mcp_core::{Method, RawJson, RawObject};
 use tandem_mcp_transport::{Error, ErrorKind};
 
 #[derive(Clone)]
@@ -24,10 +25,12 @@ pub(crate) struct Request {
 #[derive(Clone, Default)]
 pub(crate) struct Options {
     pub(crate) timeout: Option<Duration>,
-    pub(crate) meta: JsonObject,
+    pub(crate) meta: BTreeMap<String, RawJson>,
     pub(crate) log_level: Option<LogLevel>,
     pub(crate) context: Option<Arc<dyn Any + Send + Sync>>,
     pub(crate) capabilities: Option<Box<ClientCapabilities>>,
+    /// A host's limit.
+    pub(crate) max_result_size: Option<usize>,
     pub(crate) fresh: bool,
     pub(crate) raw: bool,
     /// An interim result to go on from, so that the request itself is not sent.
@@ -45,13 +48,9 @@ impl Request {
         Self { rest: RawJson::object(|rest| _ = rest.text(key, text)), ..Self::new(method) }
     }
 
-    pub(crate) fn on(
-        method: Method,
-        target: String,
-        arguments: &impl Serialize,
-    ) -> Result<Self, Error> {
-        let arguments = Some(object("arguments", arguments)?);
-        Ok(Self { target: Some(target), arguments, ..Self::new(method) })
+    /// A request for a tool or a prompt. `arguments` is an [`object`].
+    pub(crate) fn on(method: Method, target: String, arguments: RawJson) -> Self {
+        Self { target: Some(target), arguments: Some(arguments), ..Self::new(method) }
     }
 
     /// A request from whole parameters, `_meta` included.
@@ -61,10 +60,8 @@ impl Request {
         let key = request.method.target_key();
         request.target = key.and_then(|key| params.text(key)).map(String::from);
         request.arguments = params.raw("arguments");
-        for (key, value) in
-            params.field::<JsonObject>("_meta").map_err(unusable)?.unwrap_or_default()
-        {
-            request.options.set_meta(key, value);
+        if let Some(meta) = params.raw("_meta") {
+            request.options.relay_meta(meta)?;
         }
         let target_key = key.filter(|_| request.target.is_some());
         let taken = ["_meta", "arguments"].into_iter().chain(target_key);
@@ -84,15 +81,47 @@ impl Request {
 }
 
 impl Options {
-    /// Passes over the keys that the client writes itself, so that a proxy can hand on its
-    /// caller's whole `_meta`.
-    pub(crate) fn set_meta(&mut self, key: String, value: serde_json::Value) {
-        use meta_key::*;
-        let own = [PROTOCOL_VERSION, CLIENT_INFO, CLIENT_CAPABILITIES, LOG_LEVEL, PROGRESS_TOKEN];
-        if !own.contains(&key.as_str()) {
+    pub(crate) fn set_meta(&mut self, key: String, value: RawJson) {
+        if !OWN_KEYS.contains(&key.as_str()) {
             self.meta.insert(key, value);
         }
     }
+
+    /// Sets each key of a whole `_meta`.
+    pub(crate) fn relay_meta(&mut self, meta: RawJson) -> Result<(), Error> {
+        let meta = RawObject::split(meta).map_err(unusable)?;
+        for (key, json) in meta.iter().filter(|(key, _)| !OWN_KEYS.contains(key)) {
+            self.meta.insert(key.to_owned(), RawJson::parse(json).map_err(unusable)?);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_size(&self, result: &RawObject) -> Result<(), Error> {
+        match self.max_result_size.map(|limit| (wire_size(result), limit)) {
+            Some((size, limit)) if size > limit => {
+                let problem = format!(
+                    "the request ran, but its result of {size} bytes is over the host's \
+                     max_result_size of {limit}; ask for less"
+                );
+                Err(Error::new(ErrorKind::UnexpectedResult, problem))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The keys of `_meta` that the client writes itself.
+const OWN_KEYS: [&str; 5] = [
+    meta_key::PROTOCOL_VERSION,
+    meta_key::CLIENT_INFO,
+    meta_key::CLIENT_CAPABILITIES,
+    meta_key::LOG_LEVEL,
+    meta_key::PROGRESS_TOKEN,
+];
+
+/// The bytes that an object's keys and values took as they came.
+pub(crate) fn wire_size(object: &RawObject) -> usize {
+    object.iter().map(|(key, json)| key.len() + json.len()).sum()
 }
 
 /// `value` as a JSON object. `()` and `None` stand for an empty one.
@@ -128,7 +157,7 @@ macro_rules! shared_options {
         ///
         /// A request with keys of its own is never cached.
         pub fn meta(self, key: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
-            self.options(|options| options.set_meta(key.into(), value.into()))
+            self.options(|options| options.set_meta(key.into(), value.into().into()))
         }
 
         /// Asks the server even if its cache hint allows an earlier result.

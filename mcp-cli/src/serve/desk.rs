@@ -1,8 +1,7 @@
 //! Whom a server's questions and log lines go to.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -10,14 +9,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tandem_mcp::client::AnswerError;
 use tandem_mcp::protocol::LogMessage;
-use tandem_mcp::{AskError, Call, ClientSession, Exchange, Method, Question, RpcError};
-use tokio::sync::{mpsc, oneshot};
+use tandem_mcp::{AskError, Call, ClientSession, Method, Question, RpcError};
 
+use super::in_flight::InFlight;
 use crate::terminal;
 
 /// How long a server may take to notice that a call was given up.
 const AFTERMATH: Duration = Duration::from_secs(10);
-const MOST_WAITING_LINES: usize = 4096;
 
 /// The calls in flight through one host.
 pub(super) struct Desk {
@@ -28,28 +26,20 @@ pub(super) struct Desk {
 
 #[derive(Default)]
 struct State {
-    calls: Vec<Arc<InFlight>>,
+    /// By their numbers, which follow the order that they came in.
+    calls: BTreeMap<u64, Arc<InFlight>>,
+    next_number: u64,
     /// The one caller's, which takes log lines between calls.
     session: Option<ClientSession>,
     /// When a call to each server was last given up.
-    given_up: HashMap<String, Instant>,
-}
-
-pub(super) struct InFlight {
-    server: String,
-    call: Call,
-    logs: mpsc::Sender<LogMessage>,
-    turns: mpsc::Sender<oneshot::Sender<()>>,
-    is_answered: AtomicBool,
+    given_up: HashMap<Arc<str>, Instant>,
 }
 
 /// A call's place at the desk, for as long as it runs.
 pub(super) struct Seat<'a> {
     desk: &'a Desk,
+    number: u64,
     pub(super) call: Arc<InFlight>,
-    pub(super) logs: mpsc::Receiver<LogMessage>,
-    /// Questions that wait until all that came before them has been passed on.
-    pub(super) turns: mpsc::Receiver<oneshot::Sender<()>>,
 }
 
 impl Desk {
@@ -57,16 +47,14 @@ impl Desk {
         Arc::new(Self { is_private, state: Mutex::default() })
     }
 
-    pub(super) fn seat(&self, server: &str, call: Call) -> Seat<'_> {
-        let (sender, logs) = mpsc::channel(MOST_WAITING_LINES);
-        let (turn_sender, turns) = mpsc::channel(1);
+    pub(super) fn seat(&self, server: Arc<str>, call: Call) -> Seat<'_> {
+        let session = self.is_private.then(|| call.session()).flatten();
+        let call = Arc::new(InFlight::new(server, call));
         let mut state = self.state.lock();
-        state.session = call.session().filter(|_| self.is_private);
-        let (server, is_answered) = (server.to_owned(), AtomicBool::new(false));
-        let call =
-            Arc::new(InFlight { server, call, logs: sender, turns: turn_sender, is_answered });
-        state.calls.push(call.clone());
-        Seat { desk: self, call, logs, turns }
+        let number = state.next_number;
+        (state.next_number, state.session) = (number + 1, session);
+        state.calls.insert(number, call.clone());
+        Seat { desk: self, number, call }
     }
 
     /// Puts a question to the caller whose call it is linked to, or else to the one caller.
@@ -83,7 +71,7 @@ impl Desk {
         while let Some(newest) = self.newest(&server) {
             match newest.ask(&method, &*question).await {
                 // It was asked within a call that has ended since, so it belongs to another.
-                Err(_) if newest.is_answered.load(Ordering::SeqCst) => {}
+                Err(_) if newest.is_answered() => {}
                 answer => return answer.map_err(refusal),
             }
         }
@@ -94,14 +82,15 @@ impl Desk {
     /// stderr.
     pub(super) fn log(&self, server: &str, line: LogMessage) {
         let state = self.state.lock();
-        let mut calls = state.calls.iter().rev().filter(|call| call.server == server);
+        let mut calls = state.calls_to(server);
         let is_quiet = state.given_up.get(server).is_none_or(|when| when.elapsed() > AFTERMATH);
         let is_sent = match (calls.next(), calls.next()) {
             (Some(call), other) if self.is_private || other.is_none() && is_quiet => {
-                call.logs.try_send(line.clone()).is_ok()
+                call.log(&line)
             }
             _ => state.session.as_ref().is_some_and(|session| session.log(&line)),
         };
+        drop(calls);
         drop(state);
         if !is_sent {
             terminal::log(server, &line);
@@ -110,38 +99,23 @@ impl Desk {
 
     fn newest(&self, server: &str) -> Option<Arc<InFlight>> {
         let state = self.state.lock();
-        state.calls.iter().rfind(|call| self.is_private && call.server == server).cloned()
+        state.calls_to(server).find(|call| self.is_private && !call.is_answered()).cloned()
     }
 }
 
-impl InFlight {
-    /// On 2026-07-28 a question ends the caller's request, so whatever it overtook would be lost.
-    async fn ask<A: DeserializeOwned + Send + 'static>(
-        &self,
-        method: &Method,
-        question: &(impl Serialize + Sync),
-    ) -> Result<A, AskError> {
-        let (grant, turn) = oneshot::channel();
-        _ = self.turns.send(grant).await;
-        _ = turn.await;
-        Exchange::new(self.call.clone()).request(method.as_str(), question).await
-    }
-}
-
-impl Seat<'_> {
-    /// The log lines that are still to be sent. `is_answered` is whether the server has replied.
-    pub(super) fn leave(mut self, is_answered: bool) -> Vec<LogMessage> {
-        self.call.is_answered.store(is_answered, Ordering::SeqCst);
-        self.logs.close();
-        std::iter::from_fn(|| self.logs.try_recv().ok()).collect()
+impl State {
+    /// The newest first.
+    fn calls_to(&self, server: &str) -> impl Iterator<Item = &Arc<InFlight>> {
+        self.calls.values().rev().filter(move |call| *call.server == *server)
     }
 }
 
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
         let mut state = self.desk.state.lock();
-        state.calls.retain(|call| !Arc::ptr_eq(call, &self.call));
-        if !self.call.is_answered.load(Ordering::SeqCst) {
+        state.calls.remove(&self.number);
+        self.call.end(false);
+        if !self.call.is_answered() {
             state.given_up.insert(self.call.server.clone(), Instant::now());
         }
     }

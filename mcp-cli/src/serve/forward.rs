@@ -1,21 +1,20 @@
 //! One request, from its caller to its upstream and back.
 
-use std::fmt::Display;
 use std::sync::Arc;
 
-use serde::Serialize;
 use tandem_mcp::host::HostCall;
 use tandem_mcp::prelude::*;
 use tandem_mcp::protocol::{CompleteRequest, CompleteResult, GetPromptResult, ReadResourceResult};
 use tandem_mcp::{Call, Error, Extract, Relay, async_trait};
 
-use super::upstreams::{Abilities, Upstreams};
+use super::abilities::Abilities;
+use super::upstreams::Upstreams;
 use crate::terminal;
 
 /// The way to one server.
 pub(super) struct Forward {
     pub(super) upstreams: Arc<Upstreams>,
-    pub(super) server: String,
+    pub(super) server: Arc<str>,
 }
 
 #[async_trait]
@@ -31,7 +30,7 @@ impl Relay for Forward {
     }
 
     async fn read_resource(&self, call: Call) -> HandlerResult<ReadResourceResult> {
-        self.pass_on(&call, |host, uri| host.read_resource_from(&self.server, uri)).await
+        self.pass_on(&call, |host, uri| host.read_resource_from(&*self.server, uri)).await
     }
 
     async fn complete(&self, call: Call) -> HandlerResult<CompleteResult> {
@@ -41,49 +40,40 @@ impl Relay for Forward {
 }
 
 impl Forward {
-    async fn pass_on<T: Serialize + Send + 'static>(
+    async fn pass_on<T: Send + 'static>(
         &self,
         call: &Call,
         request: impl FnOnce(&Host, &str) -> HostCall<T>,
     ) -> HandlerResult<T> {
         let ctx = AsyncContext::new(call.clone());
         let passing = async {
-            let upstream = self.upstreams.for_call(call, &self.server).await?;
-            let mut seat = upstream.desk.seat(&self.server, call.clone());
-            let (caller, meta, abilities) = (seat.call.clone(), call.meta(), Abilities::of(call));
+            let (meta, abilities) = (call.params().raw("_meta"), Abilities::of(call));
+            let upstream = self.upstreams.for_call(call, &self.server, abilities).await?;
+            let seat = upstream.desk.seat(self.server.clone(), call.clone());
+            let context = seat.call.clone();
             let request =
                 request(&upstream.host, &call.target().unwrap_or_default()).with(move |to| {
-                    let to = to.context(caller).capabilities(abilities.to_capabilities());
-                    meta.to_object().into_iter().fold(to, |to, (key, value)| to.meta(key, value))
+                    let to = to.context(context).capabilities(abilities.to_capabilities());
+                    to.relay_meta(meta.unwrap_or_default())
                 });
-            let (mut events, mut waiting) = (request.stream(), Vec::new());
+            let mut events = request.stream();
             let outcome = loop {
-                tokio::select! {
-                    biased;
-                    Some(line) = seat.logs.recv() => ctx.send_log(line).await,
-                    Some(event) = events.next() => match event {
-                        Ok(CallEvent::Progress(progress)) => ctx.progress(progress).await,
-                        Ok(CallEvent::Log(line)) => ctx.send_log(line).await,
-                        Ok(CallEvent::Done(result)) => break Ok(result),
-                        Err(error) => break Err(error),
-                    },
-                    Some(turn) = seat.turns.recv() => {
-                        upstream.host.flush_logs(&self.server).await;
-                        waiting.push(turn);
-                    }
-                    // Nothing above is left to pass on.
-                    () = std::future::ready(()), if !waiting.is_empty() && seat.logs.is_empty() => {
-                        waiting.drain(..).for_each(|turn| _ = turn.send(()));
-                    }
+                match seat.call.next(&upstream.host, &mut events).await {
+                    Ok(CallEvent::Progress(progress)) => ctx.progress(progress).await,
+                    Ok(CallEvent::Log(line)) => ctx.send_log(line).await,
+                    Ok(CallEvent::Done(result)) => break Ok(result),
+                    Err(error) => break Err(error),
                 }
             };
-            for line in seat.leave(outcome.as_ref().err().is_none_or(|error| error.rpc().is_some()))
-            {
+            let lines = seat.call.end(outcome.as_ref().err().is_none_or(|it| it.rpc().is_some()));
+            drop(seat);
+            for line in lines {
                 ctx.send_log(line).await;
             }
             outcome
         };
         tokio::select! {
+            biased;
             outcome = passing => outcome.map_err(|error| failure(&error)),
             // Dropping the request cancels it upstream.
             () = ctx.cancelled() => Err(HandlerError::message("The call was cancelled")),
@@ -97,8 +87,7 @@ fn failure(error: &Error) -> HandlerError {
 
 /// An error's first line. The rest may be a child's stderr, or text that nobody has reviewed, and
 /// is only for whoever runs the gateway.
-pub(super) fn for_caller(error: &impl Display) -> String {
-    let text = error.to_string();
-    terminal::note(format_args!("tandem: {text}"));
-    text.lines().next().unwrap_or_default().to_owned()
+pub(super) fn for_caller(error: &Error) -> String {
+    terminal::note(format_args!("tandem: {error}"));
+    error.summary()
 }

@@ -118,7 +118,8 @@ impl Mirror {
     }
 
     fn handlers(&self, item: &Item) -> Handlers {
-        let forward = Forward { upstreams: self.upstreams.clone(), server: item.upstream.clone() };
+        let forward =
+            Forward { upstreams: self.upstreams.clone(), server: item.upstream.as_str().into() };
         item.definition.clone().by(Arc::new(forward))
     }
 }

@@ -1,8 +1,11 @@
 //! `tandem serve`: a server whose handlers are the servers of a host.
 
+mod abilities;
 mod desk;
 mod forward;
+mod in_flight;
 mod mirror;
+mod pool;
 mod upstreams;
 
 use std::collections::HashMap;
@@ -10,14 +13,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
+use tandem_mcp::client::http::HeaderName;
 use tandem_mcp::middleware::{Middleware, Next};
 use tandem_mcp::protocol::ListenRequest;
-use tandem_mcp::{Call, Host, Http, Method, Outcome, RpcError, Server, async_trait};
+use tandem_mcp::{Call, Http, Method, Outcome, RpcError, Server, async_trait};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
+use self::abilities::Abilities;
 use self::forward::for_caller;
-use self::upstreams::{Abilities, Callers, Upstreams};
+use self::upstreams::{Callers, Upstreams};
 use crate::servers::Servers;
 use crate::terminal;
 
@@ -32,12 +37,28 @@ pub(crate) struct Options {
     /// A web origin that may call it
     #[arg(long, value_name = "ORIGIN", requires = "http")]
     allow_origin: Vec<String>,
+    /// The header whose value tells apart the callers that have no session
+    #[arg(long, value_name = "NAME", requires = "http", default_value = "tandem-caller")]
+    caller_header: HeaderName,
+    /// Take all requests without a session for one caller's, which share state and questions
+    #[arg(long, requires = "http", conflicts_with = "caller_header")]
+    one_caller: bool,
+}
+
+impl Options {
+    pub(crate) fn has_many_connections(&self) -> bool {
+        self.http.is_some()
+    }
 }
 
 const MOST_FOLLOWED: usize = 1024;
 
 pub(crate) async fn run(options: Options, servers: &Servers) -> Result<()> {
-    let callers = if options.http.is_some() { Callers::Many } else { Callers::One };
+    let callers = match options.http {
+        None => Callers::Stdio,
+        Some(_) if options.one_caller => Callers::One,
+        Some(_) => Callers::NamedBy(options.caller_header),
+    };
     let upstreams = Upstreams::new(servers, callers)?;
     let gate = Gate { upstreams: upstreams.clone(), followed: Mutex::default() };
     let server =
@@ -76,31 +97,37 @@ impl Middleware for Gate {
         ) {
             return next.run(call).await;
         }
-        // On stdio the servers start only now, when it is known what the caller can be asked.
-        let host = self.upstreams.open(call.server(), Abilities::of(&call)).await;
-        let host = host.map_err(|error| RpcError::internal(for_caller(&error)))?;
-        let mut held = Vec::new();
-        match call.method() {
-            Method::Subscribe => {
-                let uri = call.params().text("uri").unwrap_or_default();
-                held.push(self.follow(host, call.server(), &uri).await?);
-            }
-            Method::Listen => {
-                let wanted =
-                    call.params().decode::<ListenRequest>().unwrap_or_default().notifications;
-                for uri in wanted.resource_subscriptions.iter().flatten().take(MOST_FOLLOWED) {
-                    // One resource without updates does not spoil the stream.
-                    held.extend(self.follow(host, call.server(), uri).await);
-                }
-            }
-            _ => {}
+        if !self.upstreams.is_open() {
+            // On stdio the servers start only now, when it is known what the caller can be asked.
+            let opened = Box::pin(self.upstreams.open(call.server(), Abilities::of(&call))).await;
+            opened.map_err(|error| RpcError::internal(for_caller(&error)))?;
         }
+        let _held = match call.method() {
+            Method::Subscribe | Method::Listen => Box::pin(self.follow_all(&call)).await?,
+            _ => Vec::new(),
+        };
         next.run(call).await
     }
 }
 
 impl Gate {
-    async fn follow(&self, host: &Host, server: &Server, uri: &str) -> Result<Following, RpcError> {
+    /// Follows the resources that a request subscribes to.
+    async fn follow_all(&self, call: &Call) -> Result<Vec<Following>, RpcError> {
+        if *call.method() == Method::Subscribe {
+            let uri = call.params().text("uri").unwrap_or_default();
+            return Ok(vec![self.follow(call.server(), &uri).await?]);
+        }
+        let wanted = call.params().decode::<ListenRequest>().unwrap_or_default().notifications;
+        let mut held = Vec::new();
+        for uri in wanted.resource_subscriptions.iter().flatten().take(MOST_FOLLOWED) {
+            // One resource without updates does not spoil the stream.
+            held.extend(self.follow(call.server(), uri).await);
+        }
+        Ok(held)
+    }
+
+    async fn follow(&self, server: &Server, uri: &str) -> Result<Following, RpcError> {
+        let host = &self.upstreams.common().host;
         let mut followed = self.followed.lock().await;
         if let Some(following) = followed.get(uri) {
             return Ok(following.clone());

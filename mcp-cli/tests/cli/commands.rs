@@ -51,6 +51,15 @@ async fn failures_go_to_stderr() {
     }
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn options_count_on_both_sides_of_the_command() {
+    let world = World::new().await;
+    let ran = world.run("-s server -e A=1 list -e B=2 -- printenv A B").await;
+    ran.failed("\n1\n2");
+    assert_eq!(world.run("--raw list --json -c mcp.json").await.code, Some(2));
+}
+
 #[tokio::test]
 async fn questions_become_prompts() {
     let world = World::new().await;

@@ -1,5 +1,6 @@
 //! The `tandem` program, run against servers in the test's own process.
 
+mod callers;
 mod commands;
 mod serve;
 mod tasks;
@@ -10,8 +11,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use tandem_mcp::HttpListener;
 use tandem_mcp::prelude::*;
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
 use tokio::sync::Notify;
 
 const TANDEM: &str = env!("CARGO_BIN_EXE_tandem");
@@ -123,6 +124,15 @@ impl World {
         command.args(words.split(' ')).current_dir(&self.folder).kill_on_drop(true);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
+    }
+
+    /// Starts a gateway on a free port, and gives its URL.
+    async fn serve_http(&self, words: &str) -> (String, Child) {
+        let mut child = self.command(&format!("{words} --http 127.0.0.1:0")).spawn().unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+        let line = soon(lines.next_line()).await.unwrap().unwrap();
+        tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
+        (line.strip_prefix("serving ").expect(&line).to_owned(), child)
     }
 
     async fn run(&self, words: &str) -> Ran {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use tandem_mcp::prelude::*;
 use tandem_mcp::protocol::{CompleteRequest, PartialArgument, Reference};
 use tandem_mcp::{ClientBuilder, ListChange, Target};
-use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Child;
 use tokio::sync::Barrier;
 
@@ -33,11 +32,7 @@ impl Gateway {
         world.configure(json!({"own": own}));
         let (words, mut http) = (format!("serve -c mcp.json --revision {revision}"), None);
         if is_http {
-            let mut child = world.command(&format!("{words} --http 127.0.0.1:0")).spawn().unwrap();
-            let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
-            let line = soon(lines.next_line()).await.unwrap().unwrap();
-            tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
-            http = Some((line.strip_prefix("serving ").expect(&line).to_owned(), child));
+            http = Some(world.serve_http(&words).await);
         }
         Self { world, words, http }
     }
@@ -140,19 +135,6 @@ async fn cancellation_and_the_callers_abilities_reach_the_server() {
         client.close().await;
     })
     .await;
-}
-
-#[tokio::test]
-async fn each_caller_has_its_own_session_upstream() {
-    let [new, old] = ERAS;
-    let gateway = Gateway::new(true, "http", old).await;
-    let session =
-        async |client: &Client| client.call_tool("own__session", ()).await.unwrap().text();
-    let [a, b] = [gateway.connect(plain(), old).await, gateway.connect(plain(), old).await];
-    assert_eq!(session(&a).await, session(&a).await);
-    assert_ne!(session(&a).await, session(&b).await);
-    let nameless = gateway.connect(plain(), new).await;
-    assert_ne!(session(&nameless).await, session(&nameless).await);
 }
 
 #[tokio::test]

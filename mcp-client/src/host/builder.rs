@@ -43,7 +43,7 @@ pub(super) struct Settings {
 
 type OnProgram = dyn Fn(&str, Program) -> Program + Send + Sync;
 type OnEndpoint = dyn Fn(&str, &str, Endpoint) -> Endpoint + Send + Sync;
-type OnLog = dyn Fn(&str, LogMessage) + Send + Sync;
+pub(super) type OnLog = dyn Fn(&str, LogMessage) + Send + Sync;
 
 impl HostBuilder {
     pub(super) fn new(config: Config) -> Self {
@@ -135,7 +135,7 @@ impl HostBuilder {
         self
     }
 
-    /// Sets the most bytes that a result may take as JSON: 4 MiB unless told. With `None`, only
+    /// Sets the most bytes that a result may take on the wire: 4 MiB unless told. With `None`, only
     /// the client's `message_size` holds.
     pub fn max_result_size(mut self, bytes: impl Into<Option<usize>>) -> Self {
         self.settings.max_result_size = bytes.into();

@@ -10,13 +10,14 @@ use tandem_mcp_core::protocol::{
     CallToolResult, CompleteRequest, Completion, GetPromptResult, PromptInfo, ReadResourceResult,
     ToolInfo,
 };
-use tandem_mcp_core::{RawJson, RawObject};
+use tandem_mcp_core::{Method, RawJson};
 use tandem_mcp_transport::{Error, ErrorKind};
 
 use super::member::{Connection, Member};
 use super::route::Route;
 use super::{Host, Offer, usage};
-use crate::request::object;
+use crate::questions::Handler;
+use crate::request::{Request, object};
 use crate::{Call, CallEvent, Client, ListChange, Subscription};
 
 /// A request that is routed, checked and sent when it is awaited or [streamed](Self::stream).
@@ -35,10 +36,11 @@ pub struct ToolCall {
     pub arguments: RawJson,
 }
 
-/// What takes delivery of a result.
+type ToolRoute = Route<Arc<Offer<ToolInfo>>>;
+
+/// What a call holds until it has ended.
 struct Receipt {
-    member: Arc<Member>,
-    connection: Connection,
+    connection: Arc<Connection>,
     /// Keeps the servers running.
     _host: Host,
 }
@@ -48,33 +50,21 @@ impl Host {
     pub fn call_tool(&self, name: impl Into<String>, arguments: impl Serialize) -> HostCall {
         let (host, name, arguments) = (self.clone(), name.into(), object("arguments", &arguments));
         HostCall(Box::pin(async move {
-            let arguments = RawObject::split(arguments?)
+            let (arguments, mut route) = (arguments?, host.route_name::<ToolInfo>(&name).await?);
+            let schema = route.member.own_schema(&route.found.own_name);
+            let arguments = route.member.injected.strip(arguments, &schema);
+            let arguments = arguments
                 .map_err(|cause| usage(format!("the arguments cannot be used: {cause}")))?;
-            let mut route = host.route_name::<ToolInfo>(&name).await?;
-            let (member, tool) = (route.member.clone(), route.found.clone());
-            let schema = member.own_schema(&tool.own_name);
-            let arguments = member.injected.strip(arguments, &schema).to_json();
-            if let Some(approve) = &member.settings.approve {
-                let call = ToolCall { tool: tool.clone(), arguments: arguments.clone() };
-                let refused = |why| format!("{} was not called: {why}", tool.name);
-                match approve.ask(call, None).await {
-                    Ok(true) => {
-                        // A person may have taken minutes.
-                        member.refresh(Some(ListChange::Tools)).await;
-                        route = host.route_name(&tool.name).await?;
-                    }
-                    Ok(false) => return Err(refusal(refused("it was not approved"))),
-                    Err(cause) => {
-                        let problem = refused("asking for approval failed");
-                        return Err(Error::caused_by(ErrorKind::Refused, problem, cause));
-                    }
-                }
-                if route.found != tool {
-                    return Err(refusal(refused("it changed while it was being approved")));
-                }
+            if let Some(hook) = &route.member.settings.approve {
+                route = Box::pin(host.approved(hook, &route, &arguments)).await?;
             }
-            let arguments = member.injected.fill(&arguments, &schema);
-            Ok(host.send(route, |client, tool| client.call_tool(tool.own_name, arguments)))
+            let arguments = route.member.injected.fill(arguments, &schema);
+            Ok(host.send(route, |client, tool| {
+                Call::new(
+                    client,
+                    Ok(Request::on(Method::CallTool, tool.own_name.clone(), arguments)),
+                )
+            }))
         }))
     }
 
@@ -87,7 +77,7 @@ impl Host {
         let (host, name, arguments) = (self.clone(), name.into(), object("arguments", &arguments));
         HostCall(Box::pin(async move {
             let (arguments, route) = (arguments?, host.route_name::<PromptInfo>(&name).await?);
-            Ok(host.send(route, |client, prompt| client.get_prompt(prompt.own_name, arguments)))
+            Ok(host.send(route, |client, prompt| client.get_prompt(&prompt.own_name, arguments)))
         }))
     }
 
@@ -125,6 +115,32 @@ impl Host {
         self.route_uri(None, uri).await?.connection.client.resource_updates([uri]).await
     }
 
+    /// The way to a tool as it is after `hook` has said yes.
+    async fn approved(
+        &self,
+        hook: &Handler<ToolCall, bool>,
+        asked: &ToolRoute,
+        arguments: &RawJson,
+    ) -> Result<ToolRoute, Error> {
+        let tool = &*asked.found;
+        let refused = |why| format!("{} was not called: {why}", tool.name);
+        let call = ToolCall { tool: tool.clone(), arguments: arguments.clone() };
+        let is_approved = hook.ask(call, None).await.map_err(|cause| {
+            Error::caused_by(ErrorKind::Refused, refused("asking for approval failed"), cause)
+        })?;
+        if !is_approved {
+            return Err(Error::new(ErrorKind::Refused, refused("it was not approved")));
+        }
+        // A person may have taken minutes.
+        asked.member.refresh(Some(ListChange::Tools)).await;
+        let route = self.route_name(&tool.name).await?;
+        if route.found != asked.found {
+            let problem = refused("it changed while it was being approved");
+            return Err(Error::new(ErrorKind::Refused, problem));
+        }
+        Ok(route)
+    }
+
     fn read(&self, server: Option<String>, uri: String) -> HostCall<ReadResourceResult> {
         let host = self.clone();
         HostCall(Box::pin(async move {
@@ -133,25 +149,33 @@ impl Host {
         }))
     }
 
-    fn send<F, T>(
+    fn send<F, T: Send + 'static>(
         self,
         Route { member, connection, found }: Route<F>,
         call: impl FnOnce(&Client, F) -> Call<T>,
     ) -> (Call<T>, Receipt) {
-        (call(&connection.client, found), Receipt { member, connection, _host: self })
+        let call = call(&connection.client, found)
+            .options(|options| options.max_result_size = member.settings.max_result_size);
+        (call, Receipt { connection, _host: self })
     }
 }
 
 impl Member {
     /// A tool's input schema with its injected arguments, which is empty if there can be none.
     fn own_schema(&self, tool: &str) -> RawJson {
+        if self.injected.is_empty() {
+            return RawJson::EMPTY_OBJECT;
+        }
         let shelf = self.shelf::<ToolInfo>();
-        let definition = shelf.definitions.get(tool).filter(|_| !self.injected.0.is_empty());
-        definition.map(|tool| tool["inputSchema"].clone().into()).unwrap_or_default()
+        shelf
+            .definitions
+            .get(tool)
+            .map(|tool| tool["inputSchema"].clone().into())
+            .unwrap_or_default()
     }
 }
 
-impl<T: Serialize + Send + 'static> HostCall<T> {
+impl<T: Send + 'static> HostCall<T> {
     /// Sets options of the client's own call, as in `.with(|call| call.timeout(minute))`.
     pub fn with(self, options: impl FnOnce(Call<T>) -> Call<T> + Send + 'static) -> Self {
         Self(self.0.map_ok(|(call, receipt)| (options(call), receipt)).boxed())
@@ -160,16 +184,9 @@ impl<T: Serialize + Send + 'static> HostCall<T> {
     /// Follows the call's progress and logs up to its result.
     pub fn stream(self) -> BoxStream<'static, Result<CallEvent<T>, Error>> {
         let follow = |(call, receipt): (Call<T>, Receipt)| {
-            let receipt = Arc::new(receipt);
-            call.stream().then(move |event| {
-                let receipt = receipt.clone();
-                async move {
-                    match event {
-                        Ok(CallEvent::Done(result)) => receipt.take(Ok(result)).await,
-                        Err(error) => receipt.take(Err(error)).await,
-                        report => return report,
-                    }
-                    .map(CallEvent::Done)
+            call.stream().inspect(move |event| {
+                if matches!(event, Ok(CallEvent::Done(_)) | Err(_)) {
+                    receipt.flush_logs();
                 }
             })
         };
@@ -177,35 +194,23 @@ impl<T: Serialize + Send + 'static> HostCall<T> {
     }
 }
 
-impl<T: Serialize + Send + 'static> IntoFuture for HostCall<T> {
+impl<T: Send + 'static> IntoFuture for HostCall<T> {
     type Output = Result<T, Error>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let (call, receipt) = self.0.await?;
-            receipt.take(call.await).await
+            let outcome = call.await;
+            receipt.flush_logs();
+            outcome
         })
     }
 }
 
 impl Receipt {
-    async fn take<T: Serialize>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
-        self.connection.flush_logs().await;
-        let (result, limit) = (outcome?, self.member.settings.max_result_size);
-        match limit.map(|limit| (serde_json::to_vec(&result).map_or(0, |json| json.len()), limit)) {
-            Some((size, limit)) if size > limit => Err(Error::new(
-                ErrorKind::UnexpectedResult,
-                format!(
-                    "the request ran, but its result of {size} bytes is over the host's \
-                     max_result_size of {limit}; ask for less"
-                ),
-            )),
-            _ => Ok(result),
-        }
+    /// The log lines that came before a result are handed over before it.
+    fn flush_logs(&self) {
+        self.connection.flush_logs();
     }
-}
-
-fn refusal(problem: String) -> Error {
-    Error::new(ErrorKind::Refused, problem)
 }

@@ -69,7 +69,9 @@ pub(super) struct Shelves {
 
 #[derive(Default)]
 pub(super) struct Shelf<T> {
-    pub(super) offers: Vec<Offer<T>>,
+    /// What it was stocked from.
+    listed: Vec<T>,
+    pub(super) offers: Vec<Arc<Offer<T>>>,
     pub(super) withheld: Vec<Difference>,
     /// As the server gave them, for the lock.
     pub(super) definitions: BTreeMap<String, Value>,
@@ -84,6 +86,8 @@ pub(super) trait Listed: Clone + Default + PartialEq + Serialize + DeserializeOw
 
     fn shelf(shelves: &Shelves) -> &Arc<Shelf<Self>>;
 
+    fn shelf_mut(shelves: &mut Shelves) -> &mut Arc<Shelf<Self>>;
+
     fn is_wanted(&self, _: &ServerConfig) -> bool {
         true
     }
@@ -97,10 +101,13 @@ pub(super) trait Listed: Clone + Default + PartialEq + Serialize + DeserializeOw
 
 impl<T: Listed> Shelf<T> {
     pub(super) fn stock(member: &Member, listed: Result<Vec<T>, Error>) -> Self {
-        let mut shelf = Self { failure: listed.as_ref().err().cloned(), ..Self::default() };
+        let mut shelf = match listed {
+            Ok(listed) => Self { listed, ..Self::default() },
+            Err(failure) => return Self { failure: Some(failure), ..Self::default() },
+        };
         let (server, mut taken) = (&member.name, HashSet::new());
-        let is_wanted = |info: &T| member.config.as_ref().is_ok_and(|it| info.is_wanted(it));
-        for mut info in listed.unwrap_or_default().into_iter().filter(is_wanted) {
+        let is_wanted = |info: &&T| member.config.as_ref().is_ok_and(|it| info.is_wanted(it));
+        for mut info in shelf.listed.iter().filter(is_wanted).cloned() {
             let own_name = info.key().to_owned();
             let Ok((definition, steady)) = canonical(info.clone()) else {
                 tracing::warn!(server, name = own_name, "a definition cannot be read");
@@ -120,10 +127,14 @@ impl<T: Listed> Shelf<T> {
             }
             info.present(member);
             if taken.insert(info.key().to_owned()) {
-                shelf.offers.push(Offer { server: server.clone(), own_name, info });
+                shelf.offers.push(Arc::new(Offer { server: server.clone(), own_name, info }));
             }
         }
         shelf
+    }
+
+    pub(super) fn is_stocked_from(&self, listed: &[T]) -> bool {
+        self.failure.is_none() && self.listed == listed
     }
 
     pub(super) fn is_like(&self, other: &Self) -> bool {
@@ -134,7 +145,7 @@ impl<T: Listed> Shelf<T> {
         catalogue.withheld.extend_from_slice(&self.withheld);
         let failure = self.failure.clone().map(|error| Failure { server: server.into(), error });
         catalogue.failures.extend(failure);
-        self.offers.clone()
+        self.offers.iter().map(|offer| Offer::clone(offer)).collect()
     }
 
     fn pinned(&self) -> Option<(Kind, BTreeMap<String, Value>)> {
@@ -190,6 +201,10 @@ macro_rules! kept {
         fn shelf(shelves: &Shelves) -> &Arc<Shelf<Self>> {
             &shelves.$shelf
         }
+
+        fn shelf_mut(shelves: &mut Shelves) -> &mut Arc<Shelf<Self>> {
+            &mut shelves.$shelf
+        }
     };
 }
 
@@ -236,6 +251,10 @@ impl Listed for String {
 
     fn shelf(shelves: &Shelves) -> &Arc<Shelf<Self>> {
         &shelves.instructions
+    }
+
+    fn shelf_mut(shelves: &mut Shelves) -> &mut Arc<Shelf<Self>> {
+        &mut shelves.instructions
     }
 }
 

@@ -9,6 +9,10 @@ use tandem_mcp_core::{RawJson, RawObject};
 pub(super) struct Injected(pub(super) BTreeMap<String, RawJson>);
 
 impl Injected {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The schema that the model sees, with the order of its properties kept.
     pub(super) fn hide_in(&self, schema: &RawJson) -> RawJson {
         let Some((root, properties)) = split(schema) else { return schema.clone() };
@@ -26,22 +30,28 @@ impl Injected {
 
     /// Drops what the model sent under these names, whether the tool declares them or not. Some
     /// servers ignore the case of keys, so other spellings go too, unless they are declared.
-    pub(super) fn strip(&self, arguments: RawObject, schema: &RawJson) -> RawObject {
+    ///
+    /// It fails on a repeated key, of which a person and a server might each read another value.
+    pub(super) fn strip(&self, json: RawJson, schema: &RawJson) -> serde_json::Result<RawJson> {
+        let arguments = RawObject::split(json.clone())?;
+        if self.is_empty() {
+            return Ok(json);
+        }
         let is_forged = |key: &&str| {
             let is_alike = |name: &String| name.to_uppercase() == key.to_uppercase();
             self.0.contains_key(*key) || self.0.keys().any(is_alike) && !declares(schema, key)
         };
-        arguments
-            .iter()
-            .map(|(key, _)| key)
-            .filter(is_forged)
-            .fold(arguments.clone(), RawObject::without)
+        let forged = arguments.iter().map(|(key, _)| key).filter(is_forged);
+        Ok(forged.fold(arguments.clone(), RawObject::without).to_json())
     }
 
     /// Adds the values that the tool declares.
-    pub(super) fn fill(&self, arguments: &RawJson, schema: &RawJson) -> RawJson {
+    pub(super) fn fill(&self, arguments: RawJson, schema: &RawJson) -> RawJson {
+        if self.is_empty() {
+            return arguments;
+        }
         RawJson::object(|out| {
-            out.splice(arguments);
+            out.splice(&arguments);
             for (name, value) in self.0.iter().filter(|(name, _)| declares(schema, name)) {
                 out.raw(name, value);
             }

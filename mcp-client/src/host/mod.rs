@@ -7,7 +7,9 @@ mod catalogue;
 mod config;
 mod file;
 mod inject;
+mod lists;
 mod lock;
+mod logs;
 mod member;
 mod names;
 mod route;
@@ -21,16 +23,15 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use tandem_mcp_core::protocol::ToolInfo;
-use tandem_mcp_transport::{Error, ErrorKind, Signal};
-use tokio::sync::{Mutex, watch};
-use tokio::task::JoinHandle;
+use tandem_mcp_transport::{Error, ErrorKind};
+use tokio::sync::watch;
 
 pub use self::builder::HostBuilder;
 pub use self::call::{HostCall, ToolCall};
 pub use self::catalogue::{Catalogue, Failure, Offer};
 pub use self::config::{Config, ServerConfig};
 pub use self::lock::{Difference, Lock};
-use self::member::{Member, Phase};
+use self::member::{Member, Stop};
 use crate::Client;
 
 /// Connections to many servers, with one catalogue and one way to call them.
@@ -60,8 +61,8 @@ pub struct Host(Arc<Shared>);
 struct Shared {
     members: Vec<Arc<Member>>,
     changes: watch::Sender<()>,
-    stop: Arc<Signal>,
-    supervisors: Mutex<Vec<JoinHandle<()>>>,
+    /// Each member's task holds a receiver until nothing of its server is left.
+    stop: watch::Sender<bool>,
 }
 
 impl Host {
@@ -96,7 +97,7 @@ impl Host {
     pub fn changes(&self) -> BoxStream<'static, Catalogue> {
         let follow = |(mut changes, host): (watch::Receiver<()>, std::sync::Weak<Shared>)| async {
             changes.changed().await.ok()?;
-            let alive = host.upgrade().filter(|shared| !shared.stop.is_raised())?;
+            let alive = host.upgrade().filter(|shared| !*shared.stop.borrow())?;
             Some((Self(alive).catalogue(), (changes, host)))
         };
         stream::unfold((self.0.changes.subscribe(), Arc::downgrade(&self.0)), follow).boxed()
@@ -113,22 +114,22 @@ impl Host {
 
     /// A server's own client, which none of the host's rules bind. A restart replaces it.
     pub async fn client(&self, server: &str) -> Result<Client, Error> {
-        Ok(self.member(server)?.connection().await?.client)
+        Ok(self.member(server)?.connection().await?.client.clone())
     }
 
-    /// Waits until [`on_log`](HostBuilder::on_log) has had the lines that a server has sent so far.
-    pub async fn flush_logs(&self, server: &str) {
+    /// Gives [`on_log`](HostBuilder::on_log) the lines that a server has sent so far.
+    pub fn flush_logs(&self, server: &str) {
         if let Some(connection) = self.member(server).ok().and_then(|member| member.current()) {
-            connection.flush_logs().await;
+            connection.flush_logs();
         }
     }
 
-    /// Closes every connection, and waits until the children have ended.
+    /// Closes every connection, and waits until the children have ended, also those that were
+    /// still starting.
     pub async fn close(&self) {
-        self.0.stop.raise();
+        self.0.stop.send_replace(true);
         self.0.changes.send_replace(());
-        let mut supervisors = self.0.supervisors.lock().await;
-        join_all(supervisors.drain(..)).await;
+        self.0.stop.closed().await;
     }
 
     async fn start(
@@ -136,10 +137,11 @@ impl Host {
         changes: watch::Sender<()>,
         patience: Duration,
     ) -> Result<Self, Error> {
-        let stop = Arc::<Signal>::default();
-        let supervise = |member: &Arc<Member>| tokio::spawn(member.clone().supervise(stop.clone()));
-        let supervisors = Mutex::new(members.iter().map(supervise).collect());
-        let host = Self(Arc::new(Shared { members, changes, stop, supervisors }));
+        let stop = watch::Sender::new(false);
+        for member in &members {
+            tokio::spawn(member.clone().supervise(Stop(stop.subscribe())));
+        }
+        let host = Self(Arc::new(Shared { members, changes, stop }));
 
         let mut starts: FuturesUnordered<_> =
             host.members().iter().map(|it| it.started()).collect();
@@ -165,15 +167,6 @@ impl Host {
     }
 }
 
-impl Member {
-    /// Whether the first attempt to connect worked.
-    async fn started(&self) -> bool {
-        let mut states = self.state.subscribe();
-        let state = states.wait_for(|state| !matches!(state.phase, Phase::Starting)).await;
-        state.is_ok_and(|state| !matches!(state.phase, Phase::Down(_)))
-    }
-}
-
 /// One error that tells of every failure, if there is any.
 fn all_of(failures: Vec<Failure>) -> Result<(), Error> {
     let Some(first) = failures.first() else { return Ok(()) };
@@ -183,12 +176,6 @@ fn all_of(failures: Vec<Failure>) -> Result<(), Error> {
 
 fn usage(problem: impl Into<String>) -> Error {
     Error::new(ErrorKind::Usage, problem)
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        self.stop.raise();
-    }
 }
 
 impl fmt::Debug for Host {

@@ -16,7 +16,7 @@ use crate::ListChange;
 /// Where a request goes, and the definition that lets it.
 pub(super) struct Route<T> {
     pub(super) member: Arc<Member>,
-    pub(super) connection: Connection,
+    pub(super) connection: Arc<Connection>,
     pub(super) found: T,
 }
 
@@ -25,15 +25,19 @@ type Finding<T> = Option<Result<T, Difference>>;
 
 impl Host {
     /// Finds a tool or a prompt by the host's name for it, or by its own.
-    pub(super) async fn route_name<T: Listed>(&self, name: &str) -> Result<Route<Offer<T>>, Error> {
+    pub(super) async fn route_name<T: Listed>(
+        &self,
+        name: &str,
+    ) -> Result<Route<Arc<Offer<T>>>, Error> {
         let is_owner =
             |member: &&Arc<Member>| !member.prefix.is_empty() && name.starts_with(&member.prefix);
         let owner = self.members().iter().find(is_owner);
         let look = |member: &Member| {
-            let is_it = |own: &str| {
-                owner.is_none() && own == name || names::qualified(&member.prefix, own) == name
-            };
-            member.shelf::<T>().look(is_it)
+            let is_bare = |own: &str| owner.is_none() && own == name;
+            member.shelf::<T>().look(
+                |offer| offer.key() == name || is_bare(&offer.own_name),
+                |own| names::qualified(&member.prefix, own) == name || is_bare(own),
+            )
         };
         let members = owner.map_or(self.members(), std::slice::from_ref);
         route(members, T::KIND, name, look).await
@@ -49,7 +53,7 @@ impl Host {
             Some(server) => std::slice::from_ref(self.member(server)?),
             None => self.members(),
         };
-        let listed = |member: &Member| member.shelf::<ResourceInfo>().look(|own| own == uri);
+        let listed = |member: &Member| member.shelf::<ResourceInfo>().look_by_own(|own| own == uri);
         let fits = |own: &str| {
             own == uri || UriTemplate::parse(own).is_ok_and(|it| it.matches(uri).is_some())
         };
@@ -57,7 +61,7 @@ impl Host {
             if members.iter().any(|member| listed(member).is_some()) {
                 return listed(member).map(|found| found.map(drop));
             }
-            let templated = member.shelf::<ResourceTemplateInfo>().look(fits);
+            let templated = member.shelf::<ResourceTemplateInfo>().look_by_own(fits);
             // A tool may link to a resource that no list has.
             let is_only_choice = members.len() == 1 && member.settings.lock.is_none();
             templated.map(|found| found.map(drop)).or(is_only_choice.then_some(Ok(())))
@@ -67,9 +71,18 @@ impl Host {
 }
 
 impl<T: Listed> Shelf<T> {
-    fn look(&self, is_it: impl Fn(&str) -> bool) -> Finding<Offer<T>> {
-        let offer = self.offers.iter().find(|offer| is_it(&offer.own_name)).cloned().map(Ok);
-        offer.or_else(|| self.withheld.iter().find(|it| is_it(it.name())).cloned().map(Err))
+    /// What is withheld has only the server's own name.
+    fn look(
+        &self,
+        is_offer: impl Fn(&Offer<T>) -> bool,
+        is_withheld: impl Fn(&str) -> bool,
+    ) -> Finding<Arc<Offer<T>>> {
+        let offer = self.offers.iter().find(|offer| is_offer(offer)).cloned().map(Ok);
+        offer.or_else(|| self.withheld.iter().find(|it| is_withheld(it.name())).cloned().map(Err))
+    }
+
+    fn look_by_own(&self, is_it: impl Fn(&str) -> bool) -> Finding<Arc<Offer<T>>> {
+        self.look(|offer| is_it(&offer.own_name), &is_it)
     }
 }
 
@@ -98,7 +111,7 @@ async fn route<T>(
     };
     let connection = member.connection().await?;
     if member.settings.lock.is_some() && !is_fresh {
-        member.relist(&connection.client, list).await;
+        Box::pin(member.relist(&connection.client, list)).await;
     }
     let (_, found) = self::choose(std::slice::from_ref(member), kind, name, &look)?;
     Ok(Route { member: member.clone(), connection, found })
@@ -144,17 +157,4 @@ fn missing(members: &[Arc<Member>], kind: Kind, name: &str) -> Error {
     let causes: String = catalogue.failures.iter().map(|failure| format!("\n{failure}")).collect();
     let problem = format!("no server offers the {} {name:?}{causes}", kind.noun());
     Error::new(ErrorKind::Refused, problem)
-}
-
-impl Member {
-    /// Fetches one list, or all, if the server is up.
-    pub(super) async fn refresh(&self, list: Option<ListChange>) {
-        let Some(Connection { client, .. }) = self.current() else {
-            return;
-        };
-        match list {
-            Some(list) => self.relist(&client, list).await,
-            None => self.relist_all(&client).await,
-        }
-    }
 }

@@ -49,6 +49,19 @@ impl<T> Feed<T> {
         self.0.lock().pop()
     }
 
+    /// Takes all that waits.
+    #[cfg(feature = "host")]
+    pub(crate) fn drain(&self) -> impl Iterator<Item = T> {
+        let mut state = self.0.lock();
+        state.bytes = 0;
+        std::mem::take(&mut state.items).into_iter().map(|(item, _)| item)
+    }
+
+    #[cfg(feature = "host")]
+    pub(crate) fn wake_at_next(&self, cx: &Context<'_>) {
+        self.0.lock().reader = Some(cx.waker().clone());
+    }
+
     pub(crate) fn pop_or_wake(&self, cx: &Context<'_>) -> Option<T> {
         match self.poll_next(cx) {
             Poll::Ready(Some(Ok(item))) => Some(item),

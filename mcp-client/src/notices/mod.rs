@@ -128,6 +128,18 @@ impl<T> Subscription<T> {
     }
 }
 
+#[cfg(feature = "host")]
+impl<T> Subscription<T> {
+    /// Takes the notifications that wait.
+    pub(crate) fn backlog(&self) -> impl Iterator<Item = T> {
+        self.subscriber.feed.drain().filter_map(self.pick)
+    }
+
+    pub(crate) fn wake_at_next(&self, cx: &Context<'_>) {
+        self.subscriber.feed.wake_at_next(cx);
+    }
+}
+
 impl<T> Stream for Subscription<T> {
     type Item = Result<T, Error>;
 

@@ -11,6 +11,7 @@ use tandem_mcp_transport::Error;
 
 use super::{Feed, ListChange};
 use crate::hub::Hub;
+use crate::request::wire_size;
 
 #[derive(Clone)]
 pub(crate) enum Notice {
@@ -39,7 +40,7 @@ impl Notice {
     /// Reads a notification, with its size, and forgets the cached results that it outdates.
     pub(crate) fn read(mut notification: Notification, hub: &Hub) -> Option<(Self, usize)> {
         let params = &notification.params;
-        let size = params.iter().map(|(key, json)| key.len() + json.len()).sum();
+        let size = wire_size(params);
         let notice = match notification.method {
             Method::ToolsChanged => Self::Changed(ListChange::Tools),
             Method::PromptsChanged => Self::Changed(ListChange::Prompts),

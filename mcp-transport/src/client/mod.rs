@@ -71,6 +71,10 @@ pub(crate) trait Carrier: Send + Sync {
     fn may_change_identity(&self) -> bool {
         false
     }
+
+    fn has_session(&self) -> bool {
+        true
+    }
 }
 
 impl Link {
@@ -124,6 +128,11 @@ impl Link {
     /// Opens a session's stream for messages that belong to no request, if the server offers one.
     pub async fn open_channel(&self) {
         self.carrier.open_channel().await;
+    }
+
+    /// Whether the server can tell this link's requests from another's.
+    pub fn has_session(&self) -> bool {
+        self.wire.kind() != TransportKind::Rest && self.carrier.has_session()
     }
 
     /// Whether the server may see another caller from one request to the next.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tandem_mcp::client::{Extension, Interim};
 use tandem_mcp::protocol::{LogLevel, Progress};
-use tandem_mcp::{CallEvent, Error, RawObject, TraceContext, async_trait};
+use tandem_mcp::{CallEvent, Error, RawJson, RawObject, TraceContext, async_trait};
 use tokio::time::{Instant, sleep};
 use tracing::instrument::WithSubscriber;
 use tracing_subscriber::fmt::format::FmtSpan;
@@ -63,6 +63,18 @@ async fn meta_carries_the_callers_keys_and_trace_but_cannot_replace_the_clients(
         "tenant": "a",
     });
     assert_eq!(request["params"]["_meta"], expected);
+}
+
+#[tokio::test]
+async fn relayed_meta_stays_as_it_was_written() {
+    let (client, mut pipe) = Pipe::connect(builder(), OLD).await;
+    let meta = r#"{"progressToken": "theirs", "order": 123456789012345678901234567890}"#;
+    let _call = spawn(client.call_tool("t", ()).relay_meta(RawJson::parse(meta).unwrap()));
+    let line = pipe.line().await.unwrap();
+    assert!(line.contains(r#""order":123456789012345678901234567890"#) && !line.contains("theirs"));
+
+    let no_object = client.call_tool("t", ()).relay_meta(json!([]).into());
+    assert_eq!(no_object.await.unwrap_err().kind(), tandem_mcp::ErrorKind::Usage);
 }
 
 #[tokio::test]

@@ -153,3 +153,18 @@ async fn a_remote_reference_is_never_fetched() {
     assert!(is_fetched(client.call_tool("t", ()), &mut pipe, text("")).await);
     assert!(web.is_quiet());
 }
+
+#[tokio::test]
+async fn a_schema_that_refers_to_itself_is_not_followed_for_ever() {
+    let (client, mut pipe) = Pipe::connect(builder(), NEW).await;
+    let each_other = json!({"a": {"$ref": "#/$defs/b"}, "b": {"anyOf": [{"$ref": "#/$defs/a"}]}});
+    for schema in [
+        json!({"$ref": "#"}),
+        json!({"allOf": [{"$ref": "#"}, {"$ref": "#"}]}),
+        json!({"$defs": each_other, "$ref": "#/$defs/a"}),
+    ] {
+        list(&client, &mut pipe, schema).await;
+        let output = json!({"structuredContent": {}});
+        assert!(is_fetched(client.call_tool("t", ()), &mut pipe, output).await);
+    }
+}

@@ -117,3 +117,28 @@ async fn a_hook_that_panics_fails_its_server_and_hangs_nothing() {
     let connecting = host.client(|_| panic!("on purpose")).connect();
     assert_says(crate::support::soon(connecting).await.unwrap_err(), &["a hook panicked"]);
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn closing_waits_for_a_child_that_is_still_starting() {
+    let (told, mut ids) = tokio::sync::mpsc::unbounded_channel();
+    let host = super::host_of([("up", &serving(saying("ping", "pong")))])
+        .server("mute", ServerConfig::command("sh", ["-c", "echo $$ >&2; exec sleep 600"]))
+        .program(move |_, program| {
+            let told = told.clone();
+            program.on_stderr(move |id| told.send(id.to_owned()).unwrap())
+        });
+    let host = host.patience(Duration::ZERO).connect().await.unwrap();
+    let id = ids.recv().await.unwrap();
+    let is_running = || {
+        let asked = std::process::Command::new("sh").args(["-c", "kill -0 $0", &id]).output();
+        asked.unwrap().status.success()
+    };
+    assert!(is_running());
+
+    // A wait that is given up does not spoil the next.
+    _ = tokio::time::timeout(Duration::ZERO, host.close()).await;
+    host.close().await;
+    assert!(!is_running());
+    assert_says(host.call_tool("mute__any", ()).await.unwrap_err(), &["the host was closed"]);
+}

@@ -180,4 +180,8 @@ impl Carrier for Arc<Streamable> {
     fn may_change_identity(&self) -> bool {
         self.remote.authorizer.is_some()
     }
+
+    fn has_session(&self) -> bool {
+        self.session_id.get().is_some()
+    }
 }

@@ -15,7 +15,7 @@ use crate::request::{Request, malformed};
 
 /// Only the tools that have either.
 #[derive(Default)]
-pub(crate) struct Catalogue(RwLock<HashMap<String, Arc<KnownTool>>>);
+pub(crate) struct KnownTools(RwLock<HashMap<String, Arc<KnownTool>>>);
 
 pub(crate) struct KnownTool {
     name: String,
@@ -29,7 +29,7 @@ pub(crate) struct OutputCheck<'a> {
     validator: &'a Validator,
 }
 
-impl Catalogue {
+impl KnownTools {
     /// Notes a listed tool. False if the client [must not offer] it.
     ///
     /// [must not offer]: https://modelcontextprotocol.io/specification/2026-07-28/basic/transports/streamable-http#schema-extension

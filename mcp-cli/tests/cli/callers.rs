@@ -1,0 +1,119 @@
+//! Which callers of an HTTP gateway share a connection to a server with a handshake.
+
+use tandem_mcp::middleware::{Middleware, Next};
+use tandem_mcp::prelude::*;
+use tandem_mcp::{Call, Endpoint, HttpListener, Method, Outcome, async_trait};
+use tokio::process::Child;
+use tokio::sync::watch;
+
+use crate::{World, soon};
+
+const NEW: Revision = Revision::V2026_07_28;
+const OLD: Revision = Revision::V2025_11_25;
+
+struct Gateway {
+    url: String,
+    /// The session that each of the server's handshakes has opened.
+    handshakes: watch::Receiver<Vec<String>>,
+    world: World,
+    _running: (HttpListener, Child),
+}
+
+struct Handshakes(watch::Sender<Vec<String>>);
+
+#[async_trait]
+impl Middleware for Handshakes {
+    async fn handle(&self, call: Call, next: Next<'_>) -> Outcome {
+        if *call.method() == Method::Initialize {
+            self.0.send_modify(|all| all.push(call.caller().session_id().unwrap_or_default()));
+        }
+        next.run(call).await
+    }
+}
+
+impl Gateway {
+    async fn new(options: &str, upstream: fn(Http) -> Http) -> Self {
+        let (world, (noting, handshakes)) = (World::new().await, watch::channel(Vec::new()));
+        let server = Server::builder("own", "1").revisions([OLD]).middleware(Handshakes(noting));
+        let server = server.with(world.events.clone()).build().unwrap();
+        let listener = server.listen_http(upstream(Http::bind("127.0.0.1:0"))).await.unwrap();
+        let words = format!("serve --url {} {options}", listener.url());
+        let (url, child) = world.serve_http(words.trim_end()).await;
+        Self { url, handshakes, world, _running: (listener, child) }
+    }
+
+    async fn connect(&self, revision: Revision, headers: &[(&str, &str)]) -> Client {
+        let add = |to: Endpoint, &(name, value): &(&str, &str)| to.header(name, value);
+        let endpoint = headers.iter().fold(Endpoint::new(&self.url), add);
+        Client::builder("test", "1").revisions([revision]).connect(endpoint).await.unwrap()
+    }
+
+    /// The server's session that a new 2026-07-28 client gets.
+    async fn session_with(&self, headers: &[(&str, &str)]) -> String {
+        session(&self.connect(NEW, headers).await).await
+    }
+}
+
+async fn session(client: &Client) -> String {
+    soon(client.call_tool("session", ())).await.unwrap().text().unwrap()
+}
+
+#[tokio::test]
+async fn each_session_and_each_named_caller_keeps_a_connection() {
+    let gateway = Gateway::new("", |http| http).await;
+    let [a, b] = [gateway.connect(OLD, &[]).await, gateway.connect(OLD, &[]).await];
+    assert_eq!(session(&a).await, session(&a).await);
+    assert_ne!(session(&a).await, session(&b).await);
+
+    let named = async |name| gateway.session_with(&[("Tandem-Caller", name)]).await;
+    assert_eq!(named("ada").await, named("ada").await);
+    assert_ne!(named("ada").await, named("bo").await);
+    assert_ne!(named("").await, named("").await);
+}
+
+#[tokio::test]
+async fn a_stranger_gets_an_unused_connection_that_was_started_ahead() {
+    let mut gateway = Gateway::new("", |http| http).await;
+    let stranger = gateway.connect(NEW, &[("Authorization", "Bearer the-teams")]).await;
+    let first = session(&stranger).await;
+    // The gateway's own, the one that was used, and the next.
+    let opened = soon(gateway.handshakes.wait_for(|all| all.len() == 3)).await.unwrap().clone();
+    assert_eq!([first, session(&stranger).await], opened[1..]);
+    assert!(!opened.contains(&session(&stranger).await));
+}
+
+#[tokio::test]
+async fn options_say_who_is_the_same_caller() {
+    let gateway = Gateway::new("--caller-header X-User", |http| http).await;
+    let with = async |header| gateway.session_with(&[(header, "ada")]).await;
+    assert_eq!(with("x-user").await, with("x-user").await);
+    assert_ne!(with("tandem-caller").await, with("tandem-caller").await);
+
+    let gateway = Gateway::new("--one-caller", |http| http).await;
+    assert_eq!(gateway.session_with(&[]).await, gateway.session_with(&[]).await);
+}
+
+#[tokio::test]
+async fn a_server_without_sessions_is_shared() {
+    let gateway = Gateway::new("", Http::stateless).await;
+    for revision in [NEW, NEW, OLD] {
+        assert_eq!(session(&gateway.connect(revision, &[]).await).await, "");
+    }
+    assert_eq!(gateway.handshakes.borrow().len(), 1);
+}
+
+#[tokio::test]
+async fn a_request_that_finds_all_connections_busy_takes_the_first_to_fall_idle() {
+    let gateway = Gateway::new("", |http| http).await;
+    let mut busy = Vec::new();
+    for caller in 0..64 {
+        let client = gateway.connect(NEW, &[("tandem-caller", &caller.to_string())]).await;
+        busy.push(tokio::spawn(client.call_tool("wait", ()).into_future()));
+        soon(gateway.world.events.started.notified()).await;
+    }
+    let late = gateway.connect(NEW, &[]).await;
+    let mut call = late.call_tool("session", ()).into_future();
+    tokio::time::timeout(std::time::Duration::from_millis(300), &mut call).await.unwrap_err();
+    busy[0].abort();
+    assert!(!soon(call).await.unwrap().text().unwrap().is_empty());
+}
