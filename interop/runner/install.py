@@ -37,6 +37,7 @@ def everything() -> None:
     node_packages()
     for name in SERVICES:
         service(name)
+    shellcheck()
 
 
 def example(name: str) -> Path:
@@ -129,6 +130,13 @@ def service(name: str) -> Path:
     if not program.exists():
         fetch(name, folder, sorted(set(SERVICES.values())))
     return program
+
+
+def shellcheck() -> None:
+    """Fetches conda-forge's, unless the machine has its own."""
+    folder = WORK / "shellcheck"
+    if not shutil.which("shellcheck") and not (folder / "bin/shellcheck").exists():
+        fetch("ShellCheck", folder, ["shellcheck"])
 
 
 def fetch(what: str, folder: Path, packages: list[str]) -> None:
