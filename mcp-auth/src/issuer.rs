@@ -4,7 +4,7 @@ use serde::Deserialize;
 use tandem_mcp_transport::Error;
 
 use crate::unauthorized;
-use crate::web::{Search, Web, parse_url, printable, well_known};
+use crate::web::{Search, Web, excerpt, parse_url, well_known};
 
 /// Identifiers stay strings, because parsing a URL can add a slash to it.
 #[derive(Clone, Default, Deserialize)]
@@ -33,7 +33,7 @@ impl Issuer {
             Ok(found) => Err(found.is_not(id)),
             Err(tried) => Err(unauthorized(format!(
                 "the authorization server {} has no metadata; tried {tried}",
-                printable(id)
+                excerpt(id)
             ))),
         }
     }
@@ -54,15 +54,15 @@ impl Issuer {
         unauthorized(format!(
             "the metadata of the authorization server `{}` is that of `{}`; the two must be the \
              same, to the last slash",
-            printable(id),
-            printable(&self.id)
+            excerpt(id),
+            excerpt(&self.id)
         ))
     }
 
     /// An endpoint that the task at hand cannot do without.
     pub(crate) fn needs<'a>(&self, name: &str, url: &'a Option<String>) -> Result<&'a str, Error> {
         url.as_deref().ok_or_else(|| {
-            unauthorized(format!("the metadata of {} has no `{name}`", printable(&self.id)))
+            unauthorized(format!("the metadata of {} has no `{name}`", excerpt(&self.id)))
         })
     }
 }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
+use tandem_mcp_core::Printable;
 use tandem_mcp_transport::http_client::HttpClient;
 use tandem_mcp_transport::{Error, ErrorKind};
 use url::{Position, Url, form_urlencoded};
@@ -56,7 +57,7 @@ impl Web {
             let found = match serde_json::from_slice(response.body()) {
                 _ if !status.is_success() => format!("HTTP {status}"),
                 Ok(document) => return Ok(Ok(document)),
-                Err(error) if error.is_data() => printable(&error.to_string()),
+                Err(error) if error.is_data() => excerpt(&error.to_string()).to_string(),
                 Err(_) => "not JSON".to_owned(),
             };
             tried.push(format!("{} ({found})", shown(&url)));
@@ -154,7 +155,7 @@ pub(crate) fn parse_url(text: &str) -> Result<Url, Error> {
 }
 
 fn not_a_url(text: &str) -> Error {
-    let text = printable(text.split('?').next().unwrap_or_default());
+    let text = excerpt(text.split('?').next().unwrap_or_default());
     unauthorized(format!("`{text}` is no URL; it should look like https://example.com/path"))
 }
 
@@ -169,10 +170,10 @@ pub(crate) fn origin(url: &Url) -> String {
 
 /// A URL for a message: without the parts that may hold a secret.
 pub(crate) fn shown(url: &Url) -> String {
-    printable(&format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath]))
+    format!("{}://{}", url.scheme(), excerpt(&url[Position::BeforeHost..Position::AfterPath]))
 }
 
-/// The start of a peer's text, unable to steer a terminal.
-pub(crate) fn printable(text: &str) -> String {
-    text.chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect()
+/// As much of a peer's text as a message has room for.
+pub(crate) fn excerpt(text: &str) -> Printable<'_> {
+    Printable::line(&text[..text.floor_char_boundary(300)])
 }

@@ -12,7 +12,7 @@ use super::token::OAuthError;
 use crate::issuer::{Issuer, lists};
 use crate::network::look_up;
 use crate::store::Registration;
-use crate::web::{Form, parse_url, printable};
+use crate::web::{Form, excerpt, parse_url};
 use crate::{misuse, unauthorized};
 
 const OFFLINE_ACCESS: &str = "offline_access";
@@ -27,7 +27,7 @@ impl OAuth {
         let (issuer, settings) = (&found.issuer, &self.settings);
         // https://modelcontextprotocol.io/specification/2026-07-28/basic/authorization/security-considerations#authorization-code-protection
         if !lists(&issuer.code_challenge_methods_supported, "S256") {
-            let issuer = printable(&issuer.id);
+            let issuer = excerpt(&issuer.id);
             let problem = format!("{issuer} does not offer PKCE with S256, so a login is not safe");
             return Err(unauthorized(problem));
         }
@@ -54,7 +54,8 @@ impl OAuth {
             .add_extra_param("resource", &found.resource.id)
             .add_scopes(scopes.iter().filter(|it| *it != OFFLINE_ACCESS).cloned().map(Scope::new));
         // Alone it would displace the issuer's default scopes. OpenID grants it only with consent.
-        if !scopes.is_empty() && lists(&issuer.scopes_supported, OFFLINE_ACCESS) {
+        let is_offered = !scopes.is_empty() && lists(&issuer.scopes_supported, OFFLINE_ACCESS);
+        if is_offered || settings.scopes.iter().any(|scope| scope == OFFLINE_ACCESS) {
             request = request.add_scope(Scope::new(OFFLINE_ACCESS.to_owned()));
             request = request.add_extra_param("prompt", "consent");
         }
@@ -82,7 +83,7 @@ fn code_in(back: &Url, issuer: &Issuer) -> Result<String, Error> {
         None => issuer.authorization_response_iss_parameter_supported != Some(true),
     };
     if !is_theirs {
-        let issuer = printable(&issuer.id);
+        let issuer = excerpt(&issuer.id);
         let problem = format!("the answer to the login does not have {issuer} as its `iss`");
         return Err(unauthorized(problem));
     }

@@ -10,7 +10,7 @@ use super::challenge::Demand;
 use crate::issuer::Issuer;
 use crate::network::Network;
 use crate::store::Binding;
-use crate::web::{Web, origin, printable, shown, well_known};
+use crate::web::{Web, excerpt, origin, shown, well_known};
 use crate::{Credentials, unauthorized};
 
 pub(super) struct Discovered {
@@ -87,8 +87,8 @@ pub(super) fn changed_issuer(wanted: &str, offered: &str) -> Error {
     unauthorized(format!(
         "this client belongs to the authorization server {}, but the server names {}; if that is \
          right, register with it and set `OAuth::issuer`, or log out first",
-        printable(wanted),
-        printable(offered)
+        excerpt(wanted),
+        excerpt(offered)
     ))
 }
 
@@ -152,7 +152,7 @@ impl Resource {
             "the metadata of {} is for another resource, {}; connect to that URL, or have the \
              server's operator correct it",
             shown(server),
-            printable(&self.id)
+            excerpt(&self.id)
         )))
     }
 }

@@ -6,12 +6,11 @@ use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
-use oauth2::CsrfToken;
 use parking_lot::Mutex;
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as P256, EcdsaKeyPair, KeyPair};
 use serde_json::json;
-use tandem_mcp_transport::Error;
+use tandem_mcp_transport::{Error, random};
 use url::{Position, Url};
 
 use super::PrivateKey;
@@ -58,7 +57,7 @@ pub(super) fn proof(
     let header = Header { typ: Some("dpop+jwt".to_owned()), jwk, ..Header::default() };
 
     let mut claims = json!({
-        "jti": CsrfToken::new_random().secret(),
+        "jti": random::id(),
         "htm": method.as_str(),
         "htu": url[..Position::AfterPath],
         "iat": now(),

@@ -111,7 +111,11 @@ impl OAuth {
     }
 
     pub(super) fn needs_login(&self, scopes: &[String]) -> Error {
-        let url = self.url().map(shown).unwrap_or_default();
+        let mut url = self.url().map(shown).unwrap_or_default();
+        // A login is stored under the whole URL, but the query may hold a secret.
+        if self.url().is_ok_and(|url| url.query().is_some()) {
+            url = format!("'{url}?YOUR-QUERY'");
+        }
         // The server chose the scopes, and the user may paste this into a shell.
         let is_plain = |c: char| c.is_ascii_alphanumeric() || ":/._-".contains(c);
         let plain = scopes.iter().filter(|scope| scope.chars().all(is_plain));

@@ -6,23 +6,23 @@ use std::fmt;
 use bytes::Bytes;
 use http::{Method, Response};
 use jsonwebtoken::Header;
-use oauth2::{AccessToken, CsrfToken, RefreshToken};
+use oauth2::{AccessToken, RefreshToken};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tandem_mcp_transport::{Error, ErrorKind};
+use tandem_mcp_transport::{Error, ErrorKind, random};
 use url::Url;
 
 use super::{OAuth, dpop};
 use crate::store::{AuthMethod, Tokens};
-use crate::web::{Form, Web, parse_url, printable, shown};
+use crate::web::{Form, Web, excerpt, parse_url, shown};
 use crate::{Credentials, misuse, now, unauthorized};
 
 #[derive(Deserialize)]
 pub(super) struct Issued {
     pub(super) access_token: AccessToken,
     token_type: Option<String>,
-    /// Some issuers write it as text.
+    /// Some issuers write it as text, or as a float.
     expires_in: Option<Value>,
     refresh_token: Option<RefreshToken>,
 }
@@ -51,12 +51,13 @@ impl OAuth {
             None | Some("bearer") => false,
             Some("dpop") if credentials.dpop_key.is_some() => true,
             Some(other) => {
-                let other = printable(other);
+                let other = excerpt(other);
                 return Err(unauthorized(format!("a token of the type `{other}` cannot be used")));
             }
         };
+        let seconds = |it: Value| it.as_f64().or_else(|| it.as_str()?.parse().ok());
         let lifetime =
-            issued.expires_in.and_then(|it| it.as_u64().or_else(|| it.as_str()?.parse().ok()));
+            issued.expires_in.and_then(seconds).filter(|it| *it >= 0.0).map(|it| it as u64);
         let usable = |lifetime: u64| lifetime - (lifetime / 10).min(60);
         Ok(Tokens {
             access_token: issued.access_token,
@@ -100,7 +101,7 @@ impl OAuth {
                     "iss": client.id,
                     "sub": client.id,
                     "aud": credentials.issuer(),
-                    "jti": CsrfToken::new_random().secret(),
+                    "jti": random::id(),
                     "iat": now(),
                     "exp": now() + 300,
                 });
@@ -144,8 +145,8 @@ impl OAuthError {
 
 impl fmt::Display for OAuthError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&printable(&self.error))?;
-        self.error_description.iter().try_for_each(|text| write!(f, " ({})", printable(text)))
+        excerpt(&self.error).fmt(f)?;
+        self.error_description.iter().try_for_each(|text| write!(f, " ({})", excerpt(text)))
     }
 }
 

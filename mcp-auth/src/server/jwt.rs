@@ -63,24 +63,24 @@ impl Jwt {
 
     async fn signed_claims(&self, token: &str) -> Result<Claims, Denial> {
         // What is read here only chooses the key. Anything else may be the next verifier's.
-        let unchecked = jsonwebtoken::dangerous::insecure_decode::<Claims>(token).ok();
-        let is_ours =
-            |claims: &Claims| claims.get("iss").is_some_and(|it| *it == self.expected.issuer);
-        let header = unchecked.filter(|it| is_ours(&it.claims)).ok_or(Denial::Missing)?.header;
-        if !self.algorithms.contains(&header.alg) {
-            return Err(invalid("The token's algorithm is not allowed"));
+        let issuer = &self.expected.issuer;
+        let unchecked = jsonwebtoken::dangerous::insecure_decode_claims::<Claims>(token);
+        if !unchecked.is_ok_and(|claims| claims.get("iss").is_some_and(|named| named == issuer)) {
+            return Err(Denial::Missing);
         }
-        let keys = self.keys.matching(&self.expected.issuer, &header).await;
+        let header = (jsonwebtoken::decode_header(token).ok())
+            .filter(|header| self.algorithms.contains(&header.alg))
+            .ok_or_else(|| invalid("The token's algorithm is not allowed"))?;
 
         // `Expected` checks the claims, as it does those of introspection.
         let mut only_signature = Validation::new(header.alg);
         (only_signature.validate_exp, only_signature.validate_aud) = (false, false);
         only_signature.required_spec_claims.clear();
         crypto::prepare();
-        let claims = (keys.map_err(Denial::Unavailable)?.iter())
-            .find_map(|key| jsonwebtoken::decode::<Claims>(token, key, &only_signature).ok())
-            .ok_or_else(|| invalid("The token is not signed by its issuer"))?
-            .claims;
+        let open = |key: &_| jsonwebtoken::decode::<Claims>(token, key, &only_signature).ok();
+        let signed =
+            self.keys.try_each(issuer, &header, open).await.map_err(Denial::Unavailable)?;
+        let claims = signed.ok_or_else(|| invalid("The token is not signed by its issuer"))?.claims;
         if claims.contains_key("exp") {
             Ok(claims)
         } else {

@@ -1,4 +1,4 @@
-//! An issuer's public keys: cached, and fetched again when they grow old or a new one turns up.
+//! An issuer's public keys: cached, and fetched again when they grow old or none fits.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use crate::web::Web;
 
 /// After this long a key that the issuer has withdrawn is no longer trusted.
 const LIFETIME: Duration = Duration::from_secs(10 * 60);
-/// Between two fetches, so that made-up key ids cannot flood the issuer.
+/// Between two fetches, so that made-up tokens cannot flood the issuer.
 const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -38,19 +38,21 @@ struct Key {
 }
 
 impl KeySource {
-    /// The keys that may have signed a token with this header.
-    pub(super) async fn matching(
+    /// What `open` gives for the key that signed a token with this header, if the issuer has one.
+    ///
+    /// A new key need not have a new id, or any, so every failure is a reason to fetch them again.
+    pub(super) async fn try_each<T>(
         &self,
         issuer: &str,
         header: &Header,
-    ) -> Result<Vec<DecodingKey>, Error> {
+        open: impl Fn(&DecodingKey) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
         let asked = Instant::now();
-        let keys = self.cached(header);
-        if !keys.is_empty() {
-            return Ok(keys);
+        if let Some(opened) = self.cached(header).iter().find_map(&open) {
+            return Ok(Some(opened));
         }
         self.refresh(issuer, asked).await?;
-        Ok(self.cached(header))
+        Ok(self.cached(header).iter().find_map(&open))
     }
 
     fn cached(&self, header: &Header) -> Vec<DecodingKey> {

@@ -6,6 +6,7 @@ mod introspection;
 mod jwt;
 mod keys;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -144,9 +145,8 @@ impl ResourceServer {
     }
 
     fn issuers(&self) -> Vec<&str> {
-        let mut issuers: Vec<_> = self.verifiers.iter().filter_map(|it| it.issuer()).collect();
-        issuers.dedup();
-        issuers
+        let mut seen = HashSet::new();
+        self.verifiers.iter().filter_map(|it| it.issuer()).filter(|it| seen.insert(*it)).collect()
     }
 
     async fn identify(&self, headers: &HeaderMap) -> Result<Principal, Denial> {

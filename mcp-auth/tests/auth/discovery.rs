@@ -78,3 +78,11 @@ async fn metadata_for_another_resource_is_refused() {
         assert_says(connect(oauth).await, &["another resource"]);
     }
 }
+
+#[tokio::test]
+async fn an_issuers_words_are_escaped_and_cut_short() {
+    let (issuer, notes) = Notes::with_issuer().await;
+    issuer.script().metadata["issuer"] = json!(format!("a\n\u{202e}{}", "é".repeat(9000)));
+    let error = connect(notes.oauth()).await.unwrap_err().to_string();
+    assert!(error.contains(r"`a\n\u{202e}é") && error.len() < 1000, "{error}");
+}

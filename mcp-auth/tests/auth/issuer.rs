@@ -37,7 +37,7 @@ pub(crate) struct Script {
     pub(crate) refresh_token: Option<String>,
     requests: Vec<(String, Fields)>,
     login: Fields,
-    key: Option<(String, Ed25519KeyPair)>,
+    key: Option<(Option<&'static str>, Ed25519KeyPair)>,
 }
 
 pub(crate) async fn serve(app: impl FnOnce(&str) -> axum::Router) -> String {
@@ -63,7 +63,7 @@ impl Issuer {
             "jwks_uri": format!("{url}/keys"),
             "code_challenge_methods_supported": ["S256"],
         });
-        issuer.rotate_key("first");
+        issuer.rotate_key(Some("first"));
         issuer
     }
 
@@ -75,9 +75,9 @@ impl Issuer {
         self.script().overrides.insert(path, (status, body.to_string()));
     }
 
-    pub(crate) fn rotate_key(&self, id: &str) {
+    pub(crate) fn rotate_key(&self, id: Option<&'static str>) {
         let key = Ed25519KeyPair::generate_pkcs8(&SystemRandom::new()).unwrap();
-        self.script().key = Some((id.into(), Ed25519KeyPair::from_pkcs8(key.as_ref()).unwrap()));
+        self.script().key = Some((id, Ed25519KeyPair::from_pkcs8(key.as_ref()).unwrap()));
     }
 
     /// The fields of each request to `path`.

@@ -91,3 +91,22 @@ async fn a_token_that_still_works_outlasts_an_outage_of_its_issuer() {
     world.issuer.answer("/token", 503, "down");
     assert_eq!(name_at(world.later_client()).await, "ada");
 }
+
+#[tokio::test]
+async fn a_lifetime_is_read_as_a_number_of_any_spelling() {
+    let world = LoggedIn::with_lifetime(3600).await;
+    for lifetime in [json!(3600), json!(3600.0), json!("3600")] {
+        world.issuer.answer("/token", 200, json!({"access_token": "a", "expires_in": lifetime}));
+        let earliest = jsonwebtoken::get_current_timestamp() + 3540;
+        world.notes.oauth().store(world.store()).login().await.unwrap();
+        let due = world.file()["servers"][&world.notes.url]["tokens"]["refresh_at"].as_u64();
+        assert!(due.is_some_and(|due| (earliest..earliest + 60).contains(&due)), "{lifetime}");
+    }
+}
+
+#[tokio::test]
+async fn the_advice_to_log_in_says_that_the_query_counts_and_does_not_show_it() {
+    let (_issuer, notes) = Notes::with_issuer().await;
+    let oauth = OAuth::new(format!("{}?key=secret", notes.url)).grant(Grant::stored_only());
+    assert_says(connect(oauth).await, &[&format!("--url '{}?YOUR-QUERY'`", notes.url)]);
+}

@@ -85,3 +85,10 @@ async fn a_server_that_always_wants_more_is_given_up_on() {
     assert_says(connect(OAuth::new(url).issuer(&issuer.url).open_with(browse)).await, &["403"]);
     assert_eq!(issuer.requests("/authorize").len(), 3);
 }
+
+#[tokio::test]
+async fn offline_access_that_the_program_wants_is_asked_for_though_it_is_not_listed() {
+    let (issuer, notes) = Notes::with_issuer().await;
+    connect(notes.oauth().scopes(["offline_access"])).await.unwrap();
+    assert_eq!(scopes_asked(&issuer), ["read offline_access"]);
+}

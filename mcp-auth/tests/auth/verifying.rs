@@ -53,7 +53,8 @@ async fn bad_tokens_are_refused_with_the_reason() {
         (token(json!({"iss": format!("{}/", issuer.url)})), "not from an issuer"),
         (token(json!({"sub": null})), "names no one"),
         (token(json!({"cnf": {"jkt": "key"}})), "bound to a key"),
-        (under("none", ""), "not from an issuer"),
+        (under("none", ""), "algorithm"),
+        (under("ES512", &part(&good, 2)), "algorithm"),
         (under("EdDSA", ""), "not signed"),
         (under("HS256", &part(&good, 2)), "algorithm"),
         (format!("{}.{}.{}", part(&good, 0), part(&other, 1), part(&good, 2)), "not signed"),
@@ -82,7 +83,7 @@ async fn keys_are_cached_follow_a_rotation_and_fail_closed() {
     assert_eq!((status(&token("ada")).await, status(&token("bob")).await), (200, 200));
     assert_eq!(issuer.requests("/keys").len(), 1);
 
-    issuer.rotate_key("second");
+    issuer.rotate_key(Some("second"));
     let tokens: Vec<_> = (0..8).map(|user| token(&user.to_string())).collect();
     assert_eq!(futures_util::future::join_all(tokens.iter().map(|it| status(it))).await, [200; 8]);
     assert!(issuer.requests("/keys").len() <= 3);
@@ -95,6 +96,41 @@ async fn keys_are_cached_follow_a_rotation_and_fail_closed() {
     issuer.script().overrides.clear();
     skip(Duration::from_secs(2)).await;
     assert_eq!(status(&tokens[0]).await, 200);
+}
+
+#[tokio::test]
+async fn a_new_key_with_the_old_id_or_with_none_is_found_at_once() {
+    for id in [Some("first"), None] {
+        let (issuer, notes) = Notes::with_issuer().await;
+        let token = |name: &str| issuer.token(&notes.origin, json!({"sub": name}));
+        let status = async |token: &str| notes.call(token, "whoami").await.status();
+        issuer.rotate_key(id);
+        let under_old_key = token("eve");
+        assert_eq!(status(&token("ada")).await, 200);
+
+        issuer.rotate_key(id);
+        skip(Duration::from_secs(2)).await;
+        assert_eq!((status(&token("bob")).await, status(&token("cy")).await), (200, 200));
+        assert_eq!(issuer.requests("/keys").len(), 2);
+
+        let refused = futures_util::future::join_all((0..8).map(|_| status(&under_old_key)));
+        assert_eq!(refused.await, [401; 8]);
+        assert!(issuer.requests("/keys").len() <= 4, "bad signatures share their fetches");
+    }
+}
+
+#[test]
+fn an_issuer_is_published_once() {
+    let protection = (ResourceServer::new("https://notes.example"))
+        .accept(Jwt::issued_by("https://a.example"))
+        .accept(Jwt::issued_by("https://b.example"))
+        .accept(Introspection::new("https://a.example", "notes", "secret"));
+    let metadata = protection.document(&protection.metadata_path()).unwrap();
+    let metadata: Value = serde_json::from_slice(&metadata).unwrap();
+    assert_eq!(
+        metadata["authorization_servers"],
+        json!(["https://a.example", "https://b.example"])
+    );
 }
 
 #[tokio::test]
