@@ -14,8 +14,11 @@ pub(super) fn parse(skill_md: &[u8]) -> Result<JsonObject, String> {
     let yaml: String = ["\n"].into_iter().chain(lines.take(length)).collect();
 
     let mut options = serde_saphyr::Options::default();
-    // YAML 1.2, as the other end reads it: `no` is a word.
-    (options.strict_booleans, options.with_snippet) = (true, false);
+    options.with_snippet = false;
+    // YAML 1.2, as the other end reads it: `no`, `2027_01` and `0XF` are words.
+    options.strict_booleans = true;
+    options.allow_numeric_underscores = false;
+    options.lowercase_radix_prefixes_only = true;
     serde_saphyr::from_str_with_options(&yaml, options)
         .map_err(|error| format!("its frontmatter is not a YAML mapping: {error}"))
 }

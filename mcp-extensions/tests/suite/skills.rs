@@ -236,3 +236,12 @@ async fn a_client_refuses_what_its_entry_does_not_vouch_for() {
     let plain = client().connect(Server::builder("plain", "1").build().unwrap()).await.unwrap();
     assert_says(SkillClient::new(&plain), "does not declare");
 }
+
+#[test]
+fn frontmatter_is_read_as_yaml_1_2() {
+    let values = "[no, 2027_01, 0XF, 0xF, 0o17, 1:30, 2027-01-02, 1.5, ~]";
+    let skill_md = format!("---\nname: tea\ndescription: Brew tea\nvalues: {values}\n---");
+    let skills = Skills::from_folder(folder(&[("tea/SKILL.md", skill_md.as_bytes())])).unwrap();
+    let wanted = json!(["no", "2027_01", "0XF", 15, 15, "1:30", "2027-01-02", 1.5, null]);
+    assert_eq!(skills.iter().next().unwrap().frontmatter["values"], wanted);
+}
