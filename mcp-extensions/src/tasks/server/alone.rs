@@ -8,6 +8,7 @@ use tandem_mcp_server::Call;
 
 use super::{Order, Record, Settings, Table};
 
+#[derive(Clone)]
 pub(super) enum Peers {}
 
 impl Peers {
@@ -15,11 +16,19 @@ impl Peers {
         None
     }
 
-    pub(super) fn host(&self, _: &Arc<Table>, _: &str) -> String {
+    pub(super) fn host(&self, _: &Arc<Table>) -> String {
         match *self {}
     }
 
     pub(super) async fn save(&self, _: &Record, _: Duration) -> Result<(), RpcError> {
+        match *self {}
+    }
+
+    pub(super) async fn ended(&self, _: &str) -> Result<Option<Record>, RpcError> {
+        match *self {}
+    }
+
+    pub(super) async fn conclude(&self, _: &Record, _: Duration) -> Result<Record, RpcError> {
         match *self {}
     }
 

@@ -1,5 +1,6 @@
-//! The life of one task: it runs the handler, and is the only writer of the task's record.
+//! The life of one task: it runs the handler, and is the only writer of its seat in the table.
 
+use std::future::pending;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +10,12 @@ use tandem_mcp_server::{Detached, DetachedEvent};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::table::{Errand, Seat, Table};
+use super::table::{Ack, Errand, Seat, Table};
 use super::{Peers, Record, Settings};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// How often a running task looks whether another instance has given it up.
+const WATCH_PAUSE: Duration = Duration::from_secs(5);
 
 /// What a client can tell a task.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -47,25 +50,13 @@ impl Keeper {
     }
 
     pub(super) async fn keep(mut self, mut handler: Detached) {
-        self.run(&mut handler).await;
+        let ack = self.run(&mut handler).await;
         let Self { record, mut seat, peers, errands, settings } = self;
         let (expiry, size) = (Instant::now() + settings.keep_for, record.size());
         drop(errands);
-        let stop = async {
-            // A cancelled handler that writes runs on, and must count for as long as it does.
-            handler.cancel().await;
-            seat.retire(size);
-        };
-        // Until the store has the end, the other instances get it from this one.
-        let share = async {
-            let Some(peers) = &peers else { return };
-            while let Some(left) = expiry.checked_duration_since(Instant::now())
-                && peers.save(&record, left).await.is_err()
-            {
-                sleep(RETRY_PAUSE).await;
-            }
-        };
-        tokio::join!(stop, share);
+        // A cancelled handler that writes runs on, and must count for as long as it does.
+        tokio::join!(show_end(&record, &seat, peers, expiry, ack), handler.cancel());
+        seat.retire(size);
         // Apart from this task, which a stopping server waits for.
         tokio::spawn(async move {
             sleep_until(expiry).await;
@@ -73,16 +64,23 @@ impl Keeper {
         });
     }
 
-    async fn run(&mut self, handler: &mut Detached) {
+    /// Runs until the record has an end, which is not shown yet. If an order has caused that,
+    /// this gives its acknowledgement.
+    async fn run(&mut self, handler: &mut Detached) -> Option<Ack> {
         let mut out_of_time = pin!(sleep(self.settings.max_duration));
-        while !self.record.task.status.is_final() {
-            let mut done = None;
+        let mut given_up = pin!(given_up(self.peers.clone(), self.record.task.task_id.clone()));
+        loop {
+            let mut ack = None;
             tokio::select! {
                 biased;
                 () = &mut out_of_time => self.record.end(Some(self.timed_out())),
-                Some((order, ack)) = self.errands.recv() => {
+                ended = &mut given_up => {
+                    self.record = ended;
+                    return None;
+                }
+                Some((order, done)) = self.errands.recv() => {
                     self.obey(order, handler);
-                    done = Some(ack);
+                    ack = Some(done);
                 }
                 event = handler.next() => match event {
                     DetachedEvent::Progress(progress) => self.record.progress(progress),
@@ -92,8 +90,10 @@ impl Keeper {
                 },
             }
             self.record.touch(&self.settings);
+            if self.record.has_ended() {
+                return ack;
+            }
             self.seat.show(&self.record);
-            drop(done);
         }
     }
 
@@ -112,7 +112,40 @@ impl Keeper {
 
     fn timed_out(&self) -> Result<RawJson, RpcError> {
         let limit = self.settings.max_duration;
-        let message = format!("The task took longer than the server's max_duration of {limit:?}");
+        let message = format!(
+            "The task took longer than the server's max_duration of {limit:?}. Its work may be \
+             done in part or in full, even after now"
+        );
         Err(RpcError::new(RpcError::TIMED_OUT, message))
+    }
+}
+
+/// Shows the task's end: with peers, the one that counts, once the store has it.
+async fn show_end(
+    own: &Record,
+    seat: &Seat,
+    peers: Option<Peers>,
+    expiry: Instant,
+    mut ack: Option<Ack>,
+) {
+    let Some(peers) = peers else { return seat.show(own) };
+    while let Some(left) = expiry.checked_duration_since(Instant::now()) {
+        if let Ok(first) = peers.conclude(own, left).await {
+            return seat.show(&first);
+        }
+        // Whoever cancelled does not wait for an outage to pass.
+        drop(ack.take());
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// The end that another instance gives the task, if one ever does.
+async fn given_up(peers: Option<Peers>, id: String) -> Record {
+    let Some(peers) = peers else { return pending().await };
+    loop {
+        sleep(WATCH_PAUSE).await;
+        if let Ok(Some(ended)) = peers.ended(&id).await {
+            return ended;
+        }
     }
 }

@@ -15,6 +15,7 @@ use serde_json::json;
 use tandem_mcp_core::protocol::{ClientCapabilities, round_key};
 use tandem_mcp_core::{JsonObject, RawJson, Reply, Revision, RpcError};
 use tandem_mcp_server::{Access, Call, Extension, HandlerResult, ServerBuilder};
+use tandem_mcp_transport::random;
 pub use tool::{AsTask, BecomeTask};
 
 use self::keeper::{Keeper, Order};
@@ -116,11 +117,9 @@ impl Tasks {
     async fn begin(&self, call: &Call) -> Result<(), RpcError> {
         // Not `target`, which lacks the prefix of a mounted server.
         let tool = call.params().text("name").unwrap_or_default().into_owned();
-        let (mut record, peers) =
-            (Record::new(owner(call), tool, &self.settings)?, Peers::of(call));
-        if let Some(peers) = &peers {
-            record.task.task_id = peers.host(&self.table, &record.task.task_id);
-        }
+        let peers = Peers::of(call);
+        let id = peers.as_ref().map_or_else(random::id, |peers| peers.host(&self.table));
+        let record = Record::new(id, owner(call), tool, &self.settings);
         let mut reply = json!(record.shown(&self.settings));
         reply[round_key::RESULT_TYPE] = name::TASK.into();
         let keeper = Keeper::new(&self.table, peers, record, self.settings).await?;
@@ -129,28 +128,39 @@ impl Tasks {
     }
 
     async fn get(&self, call: &Call) -> HandlerResult<Task> {
-        Ok(self.find(call).await?.shown(&self.settings))
+        Ok(self.current(call).await?.shown(&self.settings))
     }
 
     async fn update(&self, call: &Call) -> HandlerResult {
-        let record = self.find(call).await?;
+        let record = self.current(call).await?;
         let answers = call.params().raw(round_key::INPUT_RESPONSES).filter(RawJson::is_object);
         let malformed = || RpcError::invalid_params("`inputResponses` must be an object");
         self.order(call, &record.task, Order::Answer(answers.ok_or_else(malformed)?)).await
     }
 
+    /// Needs no store to stop a task of this instance.
     async fn cancel(&self, call: &Call) -> HandlerResult {
         self.order(call, &self.find(call).await?.task, Order::Cancel).await
     }
 
     async fn order(&self, call: &Call, task: &Task, order: Order) -> HandlerResult {
         let id = &task.task_id;
-        match Peers::of(call).filter(|_| self.table.get(id).is_none()) {
+        match Peers::of(call).filter(|_| !self.table.has(id)) {
             _ if task.status.is_final() => {}
             Some(peers) => peers.order(id, order).await?,
             None => self.table.order(id, order).await,
         }
         Ok(())
+    }
+
+    /// As [`find`](Self::find), but sure that no other instance has given the task up.
+    async fn current(&self, call: &Call) -> Result<Record, RpcError> {
+        let record = self.find(call).await?;
+        let id = &record.task.task_id;
+        match Peers::of(call).filter(|_| !record.has_ended() && self.table.has(id)) {
+            Some(peers) => Ok(peers.ended(id).await?.unwrap_or(record)),
+            None => Ok(record),
+        }
     }
 
     /// Another caller's task looks like none at all. The tool's guards hold for its owner too,

@@ -24,27 +24,27 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub(super) const ID_BYTES: usize = 16;
-
     pub(super) fn new(
+        id: String,
         owner: Option<String>,
         tool: String,
         settings: &Settings,
-    ) -> Result<Self, RpcError> {
-        let mut id = [0; Self::ID_BYTES];
-        getrandom::fill(&mut id)
-            .map_err(|_| RpcError::internal("The server has no randomness for a task's id"))?;
+    ) -> Self {
         let created = SystemTime::now();
-        let task = Task { task_id: hex::encode(id), created_at: stamp(created), ..Task::default() };
+        let task = Task { task_id: id, created_at: stamp(created), ..Task::default() };
         let mut record = Self { owner, tool, task, created };
         record.touch(settings);
-        Ok(record)
+        record
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.task.status.is_final()
     }
 
     /// The task as a client sees it now.
     pub(super) fn shown(&self, settings: &Settings) -> Task {
         let mut task = self.task.clone();
-        if !task.status.is_final() {
+        if !self.has_ended() {
             task.ttl_ms = Some(self.ttl_ms(settings));
             // So a result waits for its poll for a fraction of the time that it took.
             let interval = (self.age() / 4).max(SHORTEST_POLL_INTERVAL).min(settings.poll_interval);

@@ -16,8 +16,9 @@ pub(super) struct Limit {
     pub(super) per_principal: usize,
 }
 
-/// An order, and a sender that is dropped once the record shows its effect.
-pub(super) type Errand = (Order, oneshot::Sender<()>);
+pub(super) type Errand = (Order, Ack);
+/// Dropped once the record shows an order's effect.
+pub(super) type Ack = oneshot::Sender<()>;
 
 #[derive(Default)]
 pub(super) struct Table(Mutex<State>);
@@ -65,6 +66,10 @@ impl Table {
 
     pub(super) fn get(&self, id: &str) -> Option<Record> {
         self.0.lock().tasks.get(id).map(|(record, _)| record.clone())
+    }
+
+    pub(super) fn has(&self, id: &str) -> bool {
+        self.0.lock().tasks.contains_key(id)
     }
 
     /// Waits until the task has taken the order. One that has ended ignores it.

@@ -13,16 +13,17 @@ use crate::{assert_says, code};
 struct Instance {
     client: Client,
     is_cut_off: Arc<AtomicBool>,
+    count: Count,
     _endpoint: HttpService,
 }
 
 async fn instances() -> [Instance; 2] {
     let store = MemoryStore::default();
     let instance = async || {
-        let (server, is_cut_off) = (server(Tasks::new()).0, Arc::<AtomicBool>::default());
+        let ((server, count), is_cut_off) = (server(Tasks::new()), Arc::<AtomicBool>::default());
         let cable = Cable(store.clone(), is_cut_off.clone());
         let _endpoint = server.http_service(Http::default().store(cable));
-        Instance { client: connect(server).await, is_cut_off, _endpoint }
+        Instance { client: connect(server).await, is_cut_off, count, _endpoint }
     };
     [instance().await, instance().await]
 }
@@ -66,6 +67,61 @@ async fn a_dead_instances_results_stay_and_its_running_tasks_fail() {
     assert_eq!(running.get().await.unwrap().status, TaskStatus::Failed);
     running.cancel().await.unwrap();
     assert_eq!(ended.wait().await.unwrap().text().unwrap(), "awake");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_was_given_up_stays_so_although_its_handler_succeeds() {
+    for cut_for in [30, 4000] {
+        let [host, other] = instances().await;
+        let task = start(&host.client, "nap", json!({"seconds": cut_for - 10})).await;
+        host.is_cut_off.store(true, SeqCst);
+        let told = other.handle(&task).get().await.unwrap();
+        assert_eq!(told.status, TaskStatus::Failed);
+        assert!(told.status_message.as_ref().unwrap().contains("outcome is unknown"));
+
+        // Its own instance cannot know that, so it tells nothing: not before the end, nor after.
+        assert_eq!(code(task.get().await), RpcError::UNAVAILABLE);
+        sleep(cut_for * SECOND).await;
+        assert_eq!(code(task.get().await), RpcError::UNAVAILABLE);
+
+        host.is_cut_off.store(false, SeqCst);
+        for _ in 0..10 {
+            assert_eq!(task.get().await.unwrap(), told);
+            assert_eq!(other.handle(&task).get().await.unwrap(), told);
+            sleep(SECOND).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_comes_back_cancels_what_was_given_up_and_nothing_else() {
+    let [host, other] = instances().await;
+    let given_up = start(&host.client, "write", json!({})).await;
+    let unnoticed = start(&host.client, "nap", json!({"seconds": 100})).await;
+    host.is_cut_off.store(true, SeqCst);
+    let told = until(&other.handle(&given_up), TaskStatus::Failed).await;
+    sleep(30 * SECOND).await;
+    assert_eq!(host.count.load(SeqCst), 0);
+
+    host.is_cut_off.store(false, SeqCst);
+    sleep(16 * SECOND).await;
+    assert_eq!(host.count.load(SeqCst), 1, "the handler has seen its cancellation");
+    assert_eq!(given_up.get().await.unwrap(), told);
+    assert_eq!(other.handle(&unnoticed).wait().await.unwrap().text().unwrap(), "awake");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_cancels_its_own_task_while_it_is_cut_off() {
+    let [host, other] = instances().await;
+    let task = start(&host.client, "write", json!({})).await;
+    host.is_cut_off.store(true, SeqCst);
+    task.cancel().await.unwrap();
+    sleep(11 * SECOND).await;
+    assert_eq!(host.count.load(SeqCst), 1);
+
+    host.is_cut_off.store(false, SeqCst);
+    sleep(2 * SECOND).await;
+    assert_eq!(other.handle(&task).get().await.unwrap().status, TaskStatus::Cancelled);
 }
 
 #[tokio::test(start_paused = true)]
