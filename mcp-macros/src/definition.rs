@@ -1,16 +1,18 @@
 //! Turns a marked function into the expression that builds its definition.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
 use syn::{
-    Attribute, Error, Expr, FnArg, Ident, ReceiverKind, Result, ReturnType, Signature, Token,
+    Error, Expr, FnArg, Ident, Path, ReceiverKind, Result, ReturnType, Safety, Signature, Token,
 };
 
-use crate::options::{Options, description, text_of};
+use crate::description::description;
+use crate::options::Options;
 use crate::parameter::{Parameter, take_attributes};
+use crate::syntax::{Function, Spelling, generated_at, text_of};
 
 const LISTING: &[&str] = &["name", "title", "description", "icon", "meta", "guard", "scope"];
 const TOOL: &[&str] = &[
@@ -40,8 +42,8 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) fn of(attribute: &Attribute) -> Option<Self> {
-        match attribute.path().segments.last()?.ident.to_string().as_str() {
+    pub(crate) fn of(attribute: &Path) -> Option<Self> {
+        match attribute.segments.last()?.ident.to_string().as_str() {
             "tool" => Some(Self::Tool),
             "resource" => Some(Self::Resource),
             "prompt" => Some(Self::Prompt),
@@ -56,16 +58,15 @@ pub(crate) struct Definition {
     builder: TokenStream,
     parameters: Vec<Parameter>,
     signature: Signature,
+    is_deprecated: bool,
 }
 
 impl Definition {
-    /// Reads a function, and removes the attributes on its parameters even if that fails.
-    pub(crate) fn take(
-        kind: Kind,
-        options: TokenStream,
-        attributes: &[Attribute],
-        signature: &mut Signature,
-    ) -> Result<Self> {
+    /// Reads a function. Even if that fails, it removes the attributes on its parameters and any
+    /// further marker, which would each give an error of their own.
+    pub(crate) fn take(kind: Kind, options: TokenStream, function: &mut Function) -> Result<Self> {
+        let Function { attributes, signature, .. } = function;
+        let markers = Vec::from_iter(attributes.extract_if(.., |it| Kind::of(it.path()).is_some()));
         let inputs = signature.inputs.iter_mut().filter_map(|input| match input {
             FnArg::Typed(input) => Some(input),
             FnArg::Receiver(_) => None,
@@ -74,13 +75,14 @@ impl Definition {
             let attributes = take_attributes(input);
             Parameter::new(position, input, &attributes)
         }));
-        let parameters = parameters.into_iter().collect::<Result<Vec<_>>>()?;
-        if parameters.len() > MAX_PARAMETERS {
-            let advice = "a handler has at most 16 parameters; take a struct as `Args<T>`";
-            return Err(Error::new(signature.ident.span(), advice));
+        if let Some(marker) = markers.first() {
+            let advice = "a function is one handler; mark a second function that calls it";
+            return Err(Error::new_spanned(marker, advice));
         }
-        if !signature.generics.params.is_empty() {
-            return Err(Error::new_spanned(&signature.generics, "a handler cannot be generic"));
+        check_signature(signature)?;
+        let mut parameters = parameters.into_iter().collect::<Result<Vec<_>>>()?;
+        if kind == Kind::Completer {
+            parameters.iter_mut().for_each(Parameter::excuse_name);
         }
 
         let (uri, mut options) = parse_options(kind).parse2(options)?;
@@ -107,6 +109,7 @@ impl Definition {
             builder: quote!(::tandem_mcp::#start #options),
             parameters,
             signature: signature.clone(),
+            is_deprecated: attributes.iter().any(|it| it.path().is_ident("deprecated")),
         })
     }
 
@@ -128,19 +131,31 @@ impl Definition {
         let Some(receiver) = self.signature.receiver() else {
             return Ok(self.finish(&quote!(), |values| quote!(Self::#name(#(#values),*))));
         };
-        let own = quote!(let #this = ::std::sync::Arc::clone(&#this););
-        match receiver.kind {
-            ReceiverKind::Reference(_, _, None) => {
-                Ok(self.finish(&own, |values| quote!(Self::#name(&#this, #(#values),*))))
+        let typed = match &receiver.kind {
+            ReceiverKind::Typed(_, ty) => Some(Spelling::of(ty)),
+            _ => None,
+        };
+        // Where the compiler reports an `impl Trait` that holds on to `self`.
+        let span = generated_at(self.result_span());
+        let shared = match (&receiver.kind, typed) {
+            (ReceiverKind::Reference(_, _, None), _) => quote_spanned!(span=> &*#this),
+            (_, Some(ty)) if ty.is_reference() && !ty.has("mut") => quote_spanned!(span=> &#this),
+            (_, Some(ty)) if ty.has("Arc") => quote!(#this),
+            _ => {
+                let advice =
+                    "calls run side by side, so take `&self` and keep what changes in a `Mutex`";
+                return Err(Error::new_spanned(receiver, advice));
             }
-            ReceiverKind::Typed(..) => {
-                Ok(self.finish(&own, |values| quote!(#this.#name(#(#values),*))))
-            }
-            _ => Err(Error::new_spanned(
-                receiver,
-                "calls run side by side, so take `&self` and keep what changes in a `Mutex`",
-            )),
+        };
+        if let ReturnType::Type(_, returned) = &self.signature.output
+            && Spelling::of(returned).borrows()
+        {
+            let advice = "a result cannot borrow from `self`; return a type such as `String` or \
+                          `&'static str`";
+            return Err(Error::new_spanned(returned, advice));
         }
+        let own = quote!(let #this = ::core::clone::Clone::clone(&#this););
+        Ok(self.finish(&own, |values| quote_spanned!(span=> Self::#name(#shared, #(#values),*))))
     }
 
     /// Adds the parameters and a closure that makes `call`. The statement `own` gives the closure,
@@ -150,7 +165,7 @@ impl Definition {
         own: &TokenStream,
         call: impl Fn(&[TokenStream]) -> TokenStream,
     ) -> TokenStream {
-        let Self { builder, parameters, signature } = self;
+        let Self { builder, parameters, signature, is_deprecated } = self;
         let call = call(&Vec::from_iter(parameters.iter().map(Parameter::value)));
         let (mode, method, body) = match signature.asyncness {
             Some(_) => (quote!(Async), "handler", quote!(async move { #call.await })),
@@ -159,19 +174,18 @@ impl Definition {
         let mode = quote!(::tandem_mcp::macro_support::#mode);
         let conversions = parameters.iter().map(|parameter| parameter.conversion(&mode));
         let declarations = parameters.iter().map(Parameter::declaration);
-        let bindings = parameters.iter().map(|parameter| &parameter.binding);
+        let bindings = parameters.iter().map(Parameter::binding);
+        let lints = is_deprecated.then(|| quote!(#[allow(deprecated)]));
 
         // With the parameters checked above, what is left to fail is the return type.
-        let span = match &signature.output {
-            ReturnType::Type(_, returned) => returned.span(),
-            ReturnType::Default => signature.ident.span(),
-        };
+        let span = self.result_span();
         let method = Ident::new(method, span);
         let function = Ident::new("__mcp_function", span);
         let handled = quote_spanned!(span=> .#method(#function));
         quote!({
             #(#conversions)*
             #own
+            #lints
             let #function = move |#(#bindings),*| {
                 #own
                 #body
@@ -179,6 +193,29 @@ impl Definition {
             #builder.parameters([#(#declarations),*]) #handled
         })
     }
+
+    fn result_span(&self) -> Span {
+        match &self.signature.output {
+            ReturnType::Type(_, returned) => returned.span(),
+            ReturnType::Default => self.signature.ident.span(),
+        }
+    }
+}
+
+fn check_signature(signature: &Signature) -> Result<()> {
+    let parameters = signature.inputs.iter().filter(|input| matches!(input, FnArg::Typed(_)));
+    if parameters.count() > MAX_PARAMETERS {
+        let advice = "a handler has at most 16 parameters; take a struct as `Args<T>`";
+        return Err(Error::new(signature.ident.span(), advice));
+    }
+    if !signature.generics.params.is_empty() {
+        let advice = "a handler cannot be generic; give its parameters types that own their data";
+        return Err(Error::new_spanned(&signature.generics, advice));
+    }
+    if let Safety::Unsafe(word) = signature.safety {
+        return Err(Error::new(word.span, "anyone can call a handler, so it cannot be `unsafe`"));
+    }
+    Ok(())
 }
 
 /// A resource's options follow its URI.

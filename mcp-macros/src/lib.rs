@@ -2,19 +2,26 @@
 //!
 //! They are sugar over the public builders. The function stays as you wrote it, and a hidden one
 //! beside it returns its builder.
+//!
+//! What they write names the crate `tandem_mcp`. If your manifest renames it, say to `mcp`, put
+//! `extern crate mcp as tandem_mcp;` at your crate's root.
 
 mod definition;
+mod description;
 mod options;
 mod parameter;
 mod service;
+mod syntax;
 
 use proc_macro::TokenStream;
+use proc_macro2::Span;
 use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
 use syn::punctuated::Punctuated;
-use syn::{Ident, ItemFn, Path, Token, parse_macro_input};
+use syn::{Error, ExprPath, Ident, Token, parse_macro_input};
 
 use crate::definition::{Definition, Kind};
+use crate::syntax::{Function, generated_at};
 
 /// Makes a function a tool. Its name and doc comment become the tool's name and description.
 ///
@@ -143,13 +150,16 @@ pub fn complete(options: TokenStream, function: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn service(options: TokenStream, block: TokenStream) -> TokenStream {
     parse_macro_input!(options as syn::parse::Nothing);
-    service::expand(parse_macro_input!(block)).into()
+    match service::expand(block.clone().into()) {
+        Ok(expanded) => expanded.into(),
+        Err(error) => misplaced(block, &error, "`#[service]` goes on an `impl` block"),
+    }
 }
 
 /// Collects marked functions for a server's builder.
 ///
 /// Name each by the path where it is defined: a `use` of the function alone does not bring its
-/// definition along.
+/// definition along. A path may have a `#[cfg]` in front.
 ///
 /// ```
 /// use tandem_mcp::prelude::*;
@@ -166,26 +176,32 @@ pub fn service(options: TokenStream, block: TokenStream) -> TokenStream {
 /// ```
 #[proc_macro]
 pub fn handlers(paths: TokenStream) -> TokenStream {
-    let mut paths = parse_macro_input!(paths with Punctuated::<Path, Token![,]>::parse_terminated);
-    for last in paths.iter_mut().filter_map(|path| path.segments.last_mut()) {
-        last.ident = companion(&last.ident);
-    }
-    let paths = paths.iter();
-    quote!(::tandem_mcp::Handlers::new() #(.with(#paths()))*).into()
+    let paths = parse_macro_input!(paths with Punctuated::<ExprPath, Token![,]>::parse_terminated);
+    let handlers = paths.into_iter().map(|mut function| {
+        if let Some(last) = function.path.segments.last_mut() {
+            last.ident = companion(&last.ident, last.ident.span());
+        }
+        quote!(#function())
+    });
+    let each = quote!(::core::iter::FromIterator<::tandem_mcp::Handlers>);
+    quote!(<::tandem_mcp::Handlers as #each>::from_iter([#(#handlers),*])).into()
 }
 
-fn expand(kind: Kind, options: TokenStream, function: TokenStream) -> TokenStream {
-    let mut function = parse_macro_input!(function as ItemFn);
-    let definition = Definition::take(kind, options.into(), &function.attrs, &mut function.sig);
+fn expand(kind: Kind, options: TokenStream, item: TokenStream) -> TokenStream {
+    let mut function: Function = match syn::parse(item.clone()) {
+        Ok(function) => function,
+        Err(error) => return misplaced(item, &error, "a handler is a function with a body"),
+    };
+    let definition = Definition::take(kind, options.into(), &mut function);
     let (builder, mut output) = match definition.and_then(|it| it.of_function()) {
         Ok(builder) => (builder, function.to_token_stream()),
         // The companion still exists, so that `handlers![]` adds no second error.
         Err(error) => (error.into_compile_error(), quote!(#[allow(unused)] #function)),
     };
-    let (visibility, name) = (&function.vis, companion(&function.sig.ident));
+    let (visibility, name) = (&function.visibility, &function.signature.ident);
+    let name = companion(name, generated_at(name.span()));
     output.extend(quote! {
         #[doc(hidden)]
-        #[allow(non_snake_case)]
         #visibility fn #name() -> ::tandem_mcp::Handlers {
             ::tandem_mcp::Handlers::new().with({ #builder })
         }
@@ -193,7 +209,14 @@ fn expand(kind: Kind, options: TokenStream, function: TokenStream) -> TokenStrea
     output.into()
 }
 
+/// Keeps the item, so that its uses add no errors.
+fn misplaced(mut item: TokenStream, error: &Error, advice: &str) -> TokenStream {
+    let error = Error::new(error.span(), format!("{advice}: {error}"));
+    item.extend(TokenStream::from(error.into_compile_error()));
+    item
+}
+
 /// The name of the hidden function that defines `function`.
-fn companion(function: &Ident) -> Ident {
-    format_ident!("__mcp_handler_{}", function.unraw(), span = function.span())
+fn companion(function: &Ident, span: Span) -> Ident {
+    format_ident!("__mcp_handler_{}", function.unraw(), span = span)
 }

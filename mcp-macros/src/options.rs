@@ -4,7 +4,8 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
-use syn::{Attribute, Error, Expr, ExprLit, Ident, Lit, Meta, Result, Token, parenthesized, token};
+use syn::spanned::Spanned;
+use syn::{Error, Expr, Ident, Result, Token, parenthesized, token};
 
 /// `flag`, `name = value` or `name(values)`.
 pub(crate) struct Setting {
@@ -52,6 +53,9 @@ impl Options {
     pub(crate) fn take(&mut self, name: &str) -> Result<Option<Expr>> {
         let Some(at) = self.0.iter().position(|it| it.name == name) else { return Ok(None) };
         let Setting { name, values } = self.0.remove(at);
+        if let Some(again) = self.0.iter().find(|it| it.name == name) {
+            return Err(Error::new(again.name.span(), format!("give `{name}` only once")));
+        }
         match <[Expr; 1]>::try_from(values) {
             Ok([value]) => Ok(Some(value)),
             Err(_) => Err(Error::new(name.span(), format!("write `{name} = \"..\"`"))),
@@ -59,9 +63,9 @@ impl Options {
     }
 }
 
-fn task_mode(value: &Expr) -> Result<&Expr> {
+fn task_mode(value: &Expr) -> Result<Ident> {
     match value.to_token_stream().to_string().as_str() {
-        "required" | "deferred" => Ok(value),
+        mode @ ("required" | "deferred") => Ok(Ident::new(mode, value.span())),
         _ => Err(Error::new_spanned(
             value,
             "write `task`, `task = required`, `task = deferred` or `task(required, deferred)`",
@@ -96,29 +100,5 @@ impl ToTokens for Options {
             [] => quote_spanned!(name.span()=> .#name(true)),
             values => quote_spanned!(name.span()=> .#name(#(#values),*)),
         }));
-    }
-}
-
-/// A call of `.description(..)` with the doc comments among `attributes`, if there are any.
-pub(crate) fn description(attributes: &[Attribute]) -> Option<TokenStream> {
-    let docs = attributes.iter().filter_map(|attribute| match &attribute.meta {
-        Meta::NameValue(doc) if doc.path.is_ident("doc") => Some(&doc.value),
-        _ => None,
-    });
-    let lines: Vec<_> = docs
-        .map(|doc| match text_of(doc) {
-            Some(line) => line.strip_prefix(' ').unwrap_or(&line).to_token_stream(),
-            // Such as `#[doc = include_str!(..)]`.
-            None => doc.to_token_stream(),
-        })
-        .collect();
-    (!lines.is_empty()).then(|| quote!(.description(::core::concat!(#(#lines, "\n"),*).trim())))
-}
-
-/// The value of a string literal.
-pub(crate) fn text_of(expression: &Expr) -> Option<String> {
-    match expression {
-        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => Some(text.value()),
-        _ => None,
     }
 }

@@ -4,9 +4,14 @@ use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Attribute, Error, Expr, Ident, Pat, PatType, Result, Type, parse_quote_spanned};
+use syn::{
+    Attribute, Error, Expr, Ident, Pat, PatType, Path, Result, Type, parse_quote,
+    parse_quote_spanned,
+};
 
-use crate::options::{Options, description, text_of};
+use crate::description::description;
+use crate::options::Options;
+use crate::syntax::{Spelling, conditions, split_cfg_attr, text_of};
 
 const OPTIONS: &[&str] = &[
     "name",
@@ -22,26 +27,32 @@ const OPTIONS: &[&str] = &[
 ];
 
 pub(crate) struct Parameter {
-    name: Expr,
+    /// None for a pattern such as `_`, which will do only for what is injected.
+    name: Option<Expr>,
     ty: Type,
     header: Option<Expr>,
     description: Option<TokenStream>,
     options: Options,
+    /// Its `#[cfg]` attributes, which go on all that is generated for it.
+    conditions: TokenStream,
     /// What the generated closure calls it.
-    pub(crate) binding: Ident,
+    binding: Ident,
 }
 
 /// Removes the attributes that only these macros understand.
 pub(crate) fn take_attributes(input: &mut PatType) -> Vec<Attribute> {
-    let is_ours =
-        |it: &mut Attribute| ["doc", "arg", "header"].iter().any(|n| it.path().is_ident(n));
-    input.attrs.extract_if(.., is_ours).collect()
+    let is_ours = |path: &Path| ["doc", "arg", "header"].iter().any(|name| path.is_ident(name));
+    let has_ours = |attribute: &mut Attribute| match split_cfg_attr(attribute) {
+        Some((_, inner)) => inner.iter().any(|it| is_ours(it.path())),
+        None => is_ours(attribute.path()),
+    };
+    input.attrs.extract_if(.., has_ours).collect()
 }
 
 impl Parameter {
     pub(crate) fn new(position: usize, input: &PatType, attributes: &[Attribute]) -> Result<Self> {
-        let ty = (*input.ty).clone();
-        if matches!(ty, Type::Reference(_) | Type::ImplTrait(_)) {
+        let (ty, spelling) = ((*input.ty).clone(), Spelling::of(&input.ty));
+        if spelling.is_reference() || spelling.borrows() || spelling.has("impl") {
             let advice = "a handler owns its parameters; use a type such as `String` or `Vec<T>`";
             return Err(Error::new_spanned(ty, advice));
         }
@@ -51,6 +62,10 @@ impl Parameter {
                 options.0.extend(attribute.parse_args::<Options>()?.0);
             } else if attribute.path().is_ident("header") {
                 header = Some(attribute.parse_args()?);
+            } else if attribute.path().is_ident("cfg_attr") {
+                let advice = "`arg`, `header` and `doc` cannot be in a `cfg_attr`; write the \
+                              parameter twice, each with a `#[cfg]`";
+                return Err(Error::new_spanned(attribute, advice));
             }
         }
         options.check(OPTIONS)?;
@@ -60,56 +75,65 @@ impl Parameter {
                 .push(parse_quote_spanned!(span=> <#ty as ::core::default::Default>::default()));
         }
 
-        let name = match (options.take("name")?, ident_of(&input.pat)) {
-            (Some(name), _) => name,
-            // A leading underscore only says that the body does not use the parameter.
-            (None, Some(ident)) => {
-                let name = ident.unraw().to_string();
-                let name = name.strip_prefix('_').unwrap_or(&name);
-                parse_quote_spanned!(ident.span()=> #name)
-            }
-            (None, None) => {
-                let name = format!("arg{position}");
-                parse_quote_spanned!(input.pat.span()=> #name)
-            }
-        };
+        let name = options.take("name")?.or_else(|| name_of(&input.pat));
+        let (description, conditions) = (description(attributes), conditions(&input.attrs));
         let binding = format_ident!("parameter{position}", span = Span::mixed_site());
-        Ok(Self { name, ty, header, description: description(attributes), options, binding })
+        Ok(Self { name, ty, header, description, options, conditions, binding })
+    }
+
+    /// Names it if it has no name, for a handler whose callers need none.
+    pub(crate) fn excuse_name(&mut self) {
+        let name = self.binding.to_string();
+        self.name.get_or_insert_with(|| parse_quote!(#name));
     }
 
     /// Whether it may receive the URI variable `name`, as far as its spelling tells.
     pub(crate) fn may_take(&self, name: &str) -> bool {
-        let takes_all = matches!(&self.ty, Type::Path(ty) if ty.path.segments.last()
-            .is_some_and(|last| last.ident == "Args" || last.ident == "ReadResourceRequest"));
-        takes_all || text_of(&self.name).is_none_or(|own| own == name)
+        let spelling = Spelling::of(&self.ty);
+        let is_named = |own| text_of(own).is_none_or(|own| own == name);
+        spelling.has("Args")
+            || spelling.has("ReadResourceRequest")
+            || self.name.as_ref().is_some_and(is_named)
     }
 
     /// Its `Arg`.
     pub(crate) fn declaration(&self) -> TokenStream {
-        let Self { name, description, options, .. } = self;
-        quote!(::tandem_mcp::Arg::new(#name) #description #options)
+        let Self { name, description, options, conditions, .. } = self;
+        let name = name.clone().unwrap_or_else(|| parse_quote!("_"));
+        quote!(#conditions ::tandem_mcp::Arg::new(#name) #description #options)
     }
 
     /// A statement that defines the function from the closure's parameter to the handler's. It is
     /// where the compiler reports an unfit type.
     pub(crate) fn conversion(&self, mode: &TokenStream) -> TokenStream {
-        let (ty, convert) = (&self.ty, self.converter());
-        match &self.header {
-            Some(name) => quote_spanned! {ty.span()=>
-                let #convert = |transport: ::tandem_mcp::TransportContext| -> #ty {
-                    transport.header(#name).map(::std::string::String::from)
-                };
+        let (Self { ty, conditions, .. }, span) = (self, self.ty.span());
+        let function = match (&self.header, &self.name) {
+            (Some(name), _) => quote_spanned! {span=>
+                |transport: ::tandem_mcp::TransportContext| -> #ty {
+                    transport.header(#name).map(::std::borrow::ToOwned::to_owned)
+                }
             },
-            None => quote_spanned! {ty.span()=>
-                let #convert = ::tandem_mcp::macro_support::parameter::<#mode, #ty, _>();
-            },
-        }
+            (None, Some(_)) => {
+                quote_spanned!(span=> ::tandem_mcp::macro_support::parameter::<#mode, #ty, _>())
+            }
+            (None, None) => {
+                quote_spanned!(span=> ::tandem_mcp::macro_support::unnamed::<#mode, #ty, _>())
+            }
+        };
+        let convert = self.converter();
+        quote!(#conditions let #convert = #function;)
+    }
+
+    /// The closure's parameter.
+    pub(crate) fn binding(&self) -> TokenStream {
+        let Self { conditions, binding, .. } = self;
+        quote!(#conditions #binding)
     }
 
     /// What the closure passes to the handler.
     pub(crate) fn value(&self) -> TokenStream {
-        let (convert, binding) = (self.converter(), &self.binding);
-        quote!(#convert(#binding))
+        let (Self { conditions, binding, .. }, convert) = (self, self.converter());
+        quote!(#conditions #convert(#binding))
     }
 
     fn converter(&self) -> Ident {
@@ -118,10 +142,15 @@ impl Parameter {
 }
 
 /// The name that a pattern binds: `city` in `city`, `mut city` and `City(city)`.
-fn ident_of(pattern: &Pat) -> Option<&Ident> {
+fn name_of(pattern: &Pat) -> Option<Expr> {
     match pattern {
-        Pat::Ident(pattern) => Some(&pattern.ident),
-        Pat::TupleStruct(pattern) if pattern.elems.len() == 1 => ident_of(&pattern.elems[0]),
+        Pat::Ident(pattern) => {
+            let name = pattern.ident.unraw().to_string();
+            // A leading underscore only says that the body does not use the parameter.
+            let name = name.strip_prefix('_').unwrap_or(&name);
+            Some(parse_quote_spanned!(pattern.ident.span()=> #name))
+        }
+        Pat::TupleStruct(pattern) if pattern.elems.len() == 1 => name_of(&pattern.elems[0]),
         _ => None,
     }
 }

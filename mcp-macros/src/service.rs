@@ -1,33 +1,44 @@
 //! `#[service]`: the marked methods of an `impl` block.
 
-use proc_macro2::{Span, TokenStream};
-use quote::quote;
-use syn::{Error, Ident, ImplItem, ImplItemFn, ItemImpl, Meta};
+use proc_macro2::{Group, Span, TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+use syn::parse::{ParseStream, Parser};
+use syn::{Attribute, Error, Ident, ItemImpl, Meta, Result, parse_quote};
 
 use crate::definition::{Definition, Kind};
+use crate::syntax::{Function, conditions, split_cfg_attr};
 
-pub(crate) fn expand(mut block: ItemImpl) -> TokenStream {
+pub(crate) fn expand(block: TokenStream) -> Result<TokenStream> {
+    let mut head = Vec::from_iter(block);
+    let Some(TokenTree::Group(body)) = head.pop() else {
+        return Err(Error::new(Span::call_site(), "expected braces"));
+    };
+    let block: ItemImpl = syn::parse2(quote!(#(#head)* {}))?;
+
     let this = Ident::new("this", Span::mixed_site());
     let handlers = Ident::new("handlers", Span::mixed_site());
     let mut additions = TokenStream::new();
-    for item in &mut block.items {
-        if let ImplItem::Fn(method) = item
-            && let Some(builder) = take_builder(method, &this)
-        {
-            let conditions = method.attrs.iter().filter(|it| it.path().is_ident("cfg"));
-            additions.extend(quote!(#(#conditions)* let #handlers = #handlers.with({ #builder });));
-        }
-    }
+    let body = edit_methods(&body, |method| {
+        let Some(marker) = take_marker(&mut method.attributes) else { return };
+        let conditions = [conditions(&method.attributes), marker.condition.clone()];
+        let builder = builder(marker, method, &this).unwrap_or_else(Error::into_compile_error);
+        additions.extend(quote!(#(#conditions)* let #handlers = #handlers.with({ #builder });));
+    })?;
     if additions.is_empty() {
         let advice = "mark a method with `#[tool]`, `#[resource]`, `#[prompt]` or `#[complete]`";
         let error = Error::new_spanned(&block.self_ty, advice).into_compile_error();
         additions = quote!({ #error });
     }
 
-    let (generics, _, bounds) = block.generics.split_for_impl();
+    let mut generics = block.generics;
+    if !generics.params.is_empty() {
+        let is_shared = parse_quote!(Self: ::core::marker::Send + ::core::marker::Sync + 'static);
+        generics.make_where_clause().predicates.push(is_shared);
+    }
+    let (generics, _, bounds) = generics.split_for_impl();
     let ty = &block.self_ty;
-    quote! {
-        #block
+    Ok(quote! {
+        #(#head)* #body
 
         impl #generics ::tandem_mcp::Service for #ty #bounds {
             fn into_handlers(self: ::std::sync::Arc<Self>) -> ::tandem_mcp::Handlers {
@@ -37,18 +48,58 @@ pub(crate) fn expand(mut block: ItemImpl) -> TokenStream {
                 #handlers
             }
         }
-    }
+    })
 }
 
-/// Removes a method's marker, and gives its builder or the error in its place.
-fn take_builder(method: &mut ImplItemFn, this: &Ident) -> Option<TokenStream> {
-    let (at, kind) =
-        method.attrs.iter().enumerate().find_map(|(at, it)| Some((at, Kind::of(it)?)))?;
-    let options = match method.attrs.remove(at).meta {
-        Meta::Path(_) => Ok(TokenStream::new()),
-        other => other.require_list().map(|list| list.tokens.clone()),
+/// The body of an `impl` block, with all but its methods as it was.
+fn edit_methods(body: &Group, mut edit: impl FnMut(&mut Function)) -> Result<Group> {
+    let copy = |input: ParseStream| {
+        let mut items = TokenStream::new();
+        while !input.is_empty() {
+            if input.fork().parse::<Function>().is_ok() {
+                let mut method = input.parse()?;
+                edit(&mut method);
+                method.to_tokens(&mut items);
+            } else {
+                items.extend([input.parse::<TokenTree>()?]);
+            }
+        }
+        Ok(items)
     };
-    let definition =
-        options.and_then(|options| Definition::take(kind, options, &method.attrs, &mut method.sig));
-    Some(definition.and_then(|it| it.of_method(this)).unwrap_or_else(Error::into_compile_error))
+    let mut edited = Group::new(body.delimiter(), copy.parse2(body.stream())?);
+    edited.set_span(body.span());
+    Ok(edited)
+}
+
+/// A method's `#[tool]` or its like.
+struct Marker {
+    kind: Kind,
+    meta: Meta,
+    /// A `#[cfg]`, if it stood in a `#[cfg_attr]`.
+    condition: TokenStream,
+}
+
+fn take_marker(attributes: &mut Vec<Attribute>) -> Option<Marker> {
+    for (at, attribute) in attributes.iter_mut().enumerate() {
+        if let Some(kind) = Kind::of(attribute.path()) {
+            let meta = attributes.remove(at).meta;
+            return Some(Marker { kind, meta, condition: TokenStream::new() });
+        }
+        let Some((condition, mut inner)) = split_cfg_attr(attribute) else { continue };
+        let found = inner.iter().enumerate().find_map(|(at, it)| Some((at, Kind::of(it.path())?)));
+        if let Some((position, kind)) = found {
+            let meta = inner.remove(position);
+            *attribute = parse_quote!(#[cfg_attr(#condition, #(#inner),*)]);
+            return Some(Marker { kind, meta, condition: quote!(#[cfg(#condition)]) });
+        }
+    }
+    None
+}
+
+fn builder(marker: Marker, method: &mut Function, this: &Ident) -> Result<TokenStream> {
+    let options = match &marker.meta {
+        Meta::Path(_) => TokenStream::new(),
+        other => other.require_list()?.tokens.clone(),
+    };
+    Definition::take(marker.kind, options, method)?.of_method(this)
 }

@@ -34,5 +34,5 @@ pub use self::tool::Tool;
 /// What the attribute macros use to put a compile error at the parameter concerned.
 #[doc(hidden)]
 pub mod macro_support {
-    pub use super::parameter::{Async, Blocking, parameter};
+    pub use super::parameter::{Async, Blocking, parameter, unnamed};
 }

@@ -84,6 +84,23 @@ pub fn parameter<Mode, T: Parameter<Mode, Kind>, Kind>() -> fn(T::Checked) -> T 
     T::UNCHECK
 }
 
+/// As [`parameter`], for one whose pattern gives it no name.
+pub fn unnamed<Mode, T: Parameter<Mode, Kind>, Kind: NeedsNoName>() -> fn(T::Checked) -> T {
+    T::UNCHECK
+}
+
+#[diagnostic::on_unimplemented(
+    message = "this argument has no name for callers to send it under",
+    label = "bind it to a name, or give it `#[arg(name = \"..\")]`"
+)]
+pub trait NeedsNoName {}
+#[diagnostic::do_not_recommend]
+impl NeedsNoName for AllArguments {}
+#[diagnostic::do_not_recommend]
+impl NeedsNoName for Injected {}
+#[diagnostic::do_not_recommend]
+impl NeedsNoName for Context {}
+
 macro_rules! checked_is_self {
     () => {
         type Checked = Self;

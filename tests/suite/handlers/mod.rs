@@ -3,6 +3,7 @@
 mod arguments;
 mod builders;
 mod injection;
+mod macros;
 mod prompts;
 mod resources;
 mod results;
