@@ -141,8 +141,11 @@ mod platform {
         let command = command.as_std();
         let variables = || command.get_envs().filter_map(|(name, value)| Some((name, value?)));
         let path = variables().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
+        let path = path.map(|(_, value)| value);
+        // The child runs in it, so a program that is found there must not be relative.
         let directory = command.get_current_dir().unwrap_or(".".as_ref());
-        let program = which::which_in(command.get_program(), Some(path?.1), directory).ok()?;
+        let directory = std::path::absolute(directory).ok()?;
+        let program = which::which_in(command.get_program(), path, &directory).ok()?;
         let mut resolved = Command::new(program);
         resolved.args(command.get_args()).current_dir(directory).env_clear().envs(variables());
         Some(resolved)
