@@ -6,17 +6,17 @@ use tandem_mcp_core::rpc::{Frame, Intent};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 
+use crate::intake::receive;
 use crate::lines::{LineReader, write_lines};
 use crate::{
-    Error, ErrorKind, Queue, Role, Scope, Sender, Service, Session, TransportContext,
-    TransportKind, receive,
+    Error, ErrorKind, Queue, Role, Scope, Sender, Service, Session, TransportContext, TransportKind,
 };
 
 /// One end of a pair of byte streams that carry a message a line.
 #[derive(Clone)]
 pub struct Connection {
-    service: Arc<dyn Service>,
-    sender: Sender,
+    pub(crate) service: Arc<dyn Service>,
+    pub(crate) sender: Sender,
     session: Arc<Session>,
     queue: Arc<Queue>,
 }
@@ -34,13 +34,14 @@ impl Connection {
         Self { service, sender, session, queue }
     }
 
-    /// What this end remembers of its peer.
-    pub fn session(&self) -> &Arc<Session> {
+    #[cfg(feature = "child")]
+    pub(crate) fn session(&self) -> &Arc<Session> {
         &self.session
     }
 
     /// The messages on their way to the peer. Closing it closes the output.
-    pub fn queue(&self) -> &Arc<Queue> {
+    #[cfg(feature = "child")]
+    pub(crate) fn queue(&self) -> &Arc<Queue> {
         &self.queue
     }
 
@@ -73,7 +74,7 @@ impl Connection {
     }
 
     /// Acts on the peer's messages until the input ends.
-    pub async fn read(&self, input: impl AsyncRead + Unpin) -> io::Result<()> {
+    pub(crate) async fn read(&self, input: impl AsyncRead + Unpin) -> io::Result<()> {
         let limits = self.service.limits();
         let mut lines = LineReader::new(input, limits.message_size);
         loop {
@@ -98,7 +99,7 @@ impl Connection {
     }
 
     /// Writes the queue's messages until it is closed, and then closes the output.
-    pub async fn write(&self, output: impl AsyncWrite + Unpin) -> io::Result<()> {
+    pub(crate) async fn write(&self, output: impl AsyncWrite + Unpin) -> io::Result<()> {
         write_lines(&self.queue, output).await
     }
 }

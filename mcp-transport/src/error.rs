@@ -2,8 +2,8 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 
-use tandem_mcp_core::RpcError;
 use tandem_mcp_core::protocol::UnexpectedResult;
+use tandem_mcp_core::{Printable, RpcError};
 
 /// A failure on this side of a connection, or the peer's error as this side saw it.
 #[derive(Clone)]
@@ -119,10 +119,7 @@ impl fmt::Display for Error {
             cause.source().filter(|_| !cause.is::<Self>())
         });
         let text = causes.fold(self.0.message.clone(), |text, cause| format!("{text}: {cause}"));
-        text.chars().try_for_each(|c| match c.is_control() && !matches!(c, '\n' | '\t') {
-            true => write!(f, "{}", c.escape_default()),
-            false => write!(f, "{c}"),
-        })
+        write!(f, "{}", Printable::lines(&text))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::outbox::{Batch, Route};
 use crate::{Error, ErrorKind, Incoming, Outbox, Queue, Responder, Role, Sender, Service};
 
 /// Acts on a frame whose answers go to `out`. It never waits: requests run in tasks of their own.
-pub fn receive(
+pub(crate) fn receive(
     service: &Arc<dyn Service>,
     sender: &Sender,
     frame: Result<Frame, BadFrame>,

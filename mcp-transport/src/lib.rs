@@ -4,6 +4,8 @@
 //! use this crate through `tandem-mcp`.
 
 mod blocking;
+#[cfg(any(feature = "http-server", feature = "http-client"))]
+mod body;
 #[cfg(feature = "child")]
 pub mod child;
 #[cfg(feature = "child")]
@@ -43,10 +45,10 @@ pub use blocking::block_on;
 pub use connection::Connection;
 pub use context::{TransportContext, TransportKind};
 pub use error::{Error, ErrorKind};
-pub use intake::receive;
 pub use limits::Limits;
 pub use outbox::{Outbox, Responder};
-pub use pending::{Pending, Ticket};
+pub use pending::Pending;
+pub(crate) use pending::Ticket;
 pub use principal::Principal;
 pub use queue::Queue;
 pub use replica::SessionSetting;

@@ -70,3 +70,9 @@ impl Limits {
         Self { write_timeout, ..self }
     }
 }
+
+/// Says that `what` has passed the `message_size`.
+#[cfg(any(feature = "child", feature = "http-server"))]
+pub(crate) fn past_message_size(what: &str, limit: usize) -> String {
+    format!("{what} is larger than the message_size of {limit} bytes")
+}

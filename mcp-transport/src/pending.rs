@@ -36,7 +36,7 @@ struct Waiter {
 
 impl Pending {
     /// Hands a request's outcome to whoever waits for it. A late or unknown one is ignored.
-    pub fn settle(&self, id: &RequestId, outcome: Result<RawObject, Error>) {
+    pub(crate) fn settle(&self, id: &RequestId, outcome: Result<RawObject, Error>) {
         if let Some(waiter) = id.as_i64().and_then(|id| self.remove(id)) {
             _ = waiter.outcome.send(outcome);
         }
@@ -49,13 +49,14 @@ impl Pending {
     }
 
     /// The requests that still wait.
-    pub fn ids(&self) -> Vec<RequestId> {
+    #[cfg(feature = "child")]
+    pub(crate) fn ids(&self) -> Vec<RequestId> {
         let Table::Open(waiters) = &*self.table.lock() else { return Vec::new() };
         waiters.0.keys().map(|&id| id.into()).collect()
     }
 
     /// Fails every request, now and later, with the first `cause` given.
-    pub fn close(&self, cause: Error) {
+    pub(crate) fn close(&self, cause: Error) {
         let mut table = self.table.lock();
         if matches!(*table, Table::Closed(_)) {
             return;
@@ -91,7 +92,7 @@ impl Pending {
 }
 
 /// The place of one request in a session's [`Pending`] table. It resolves to the outcome.
-pub struct Ticket {
+pub(crate) struct Ticket {
     session: Arc<Session>,
     id: i64,
     outcome: oneshot::Receiver<Result<RawObject, Error>>,
@@ -101,7 +102,7 @@ pub struct Ticket {
 
 impl Ticket {
     /// Reserves an id for a request that is about to be sent.
-    pub fn new(session: Arc<Session>, listener: Option<Arc<dyn Service>>) -> Self {
+    pub(crate) fn new(session: Arc<Session>, listener: Option<Arc<dyn Service>>) -> Self {
         let id = session.pending().next_number();
         let (sender, outcome) = oneshot::channel();
         session.pending().insert(id, Waiter { outcome: sender, listener });
@@ -109,17 +110,18 @@ impl Ticket {
     }
 
     /// The id to send the request under.
-    pub fn id(&self) -> RequestId {
+    pub(crate) fn id(&self) -> RequestId {
         self.id.into()
     }
 
     /// Says how to tell the peer, should the ticket be dropped before the answer comes.
-    pub fn on_abandon(&mut self, cancel: impl FnOnce(RequestId) + Send + Sync + 'static) {
+    pub(crate) fn on_abandon(&mut self, cancel: impl FnOnce(RequestId) + Send + Sync + 'static) {
         self.cancel = Some(Box::new(cancel));
     }
 
     /// Gives up the place without telling the peer, whose answer came another way.
-    pub fn withdraw(mut self) {
+    #[cfg(feature = "child")]
+    pub(crate) fn withdraw(mut self) {
         self.cancel = None;
     }
 }

@@ -42,7 +42,8 @@ pub struct Handshake {
 
 impl Session {
     /// A session that its peer names by `id`.
-    pub fn with_id(id: SessionId) -> Self {
+    #[cfg(feature = "http-server")]
+    pub(crate) fn with_id(id: SessionId) -> Self {
         Self { id: Some(id), ..Self::default() }
     }
 
@@ -82,7 +83,7 @@ impl Session {
     }
 
     /// Makes `queue` the channel, and closes the one before it, whose unsent messages it takes on.
-    pub fn set_channel(&self, queue: Arc<Queue>) {
+    pub(crate) fn set_channel(&self, queue: Arc<Queue>) {
         let mut channel = self.channel.lock();
         if let Some(old) = channel.replace(queue.clone()) {
             old.close();
@@ -123,7 +124,7 @@ impl Session {
     }
 
     /// Ends the session: this end's requests fail with `cause`, and the peer's are cancelled.
-    pub fn close(&self, cause: Error) {
+    pub(crate) fn close(&self, cause: Error) {
         self.pending.close(cause);
         self.cancel_all();
         if let Some(channel) = self.channel() {

@@ -51,7 +51,7 @@ impl Program {
         Self { inherit, ..self }
     }
 
-    /// Takes each line of the child's stderr, without control characters. It must not block.
+    /// Takes each line of the child's stderr, with control characters escaped. It must not block.
     ///
     /// Otherwise the lines go to `tracing`, at the debug level.
     pub fn on_stderr(self, on_line: impl Fn(&str) + Send + Sync + 'static) -> Self {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use tandem_mcp_core::Printable;
 use tandem_mcp_core::rpc::Notification;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStderr;
 
-use crate::client::printable;
 use crate::{Incoming, Limits, Role, Sender, Service};
 
 const KEPT_BYTES: usize = 4096;
@@ -61,6 +61,10 @@ impl fmt::Display for Remarks {
         }
         Ok(())
     }
+}
+
+fn printable(bytes: &[u8]) -> String {
+    Printable::lines(&String::from_utf8_lossy(bytes.trim_ascii_end())).to_string()
 }
 
 /// A client's service, with the lines that are no messages noted on the way.

@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tandem_mcp_core::rpc::Message;
-use tandem_mcp_core::{Method, RawObject, RequestId};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
-use super::{Activity, Carrier, Dial, Link, Outgoing, Wire};
+use super::{Activity, Carrier, Dial, Label, Link, Sending, Wire};
 use crate::{Connection, Error, ErrorKind, Service, TransportKind};
 
 /// How long one direction may go on after the other has ended.
@@ -19,25 +18,12 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 
 pub(crate) struct Lines(pub(crate) Arc<Wire>);
 
-impl Lines {
-    async fn send(&self, message: Message) -> Result<(), Error> {
-        self.0.queue().room().await;
-        if self.0.queue().push(message) { Ok(()) } else { Err(self.0.ended().await) }
-    }
-}
-
 impl Carrier for Lines {
-    fn request<'a>(
-        &'a self,
-        _: RequestId,
-        _: &'a Outgoing<'a>,
-        message: Message,
-    ) -> BoxFuture<'a, Result<Option<RawObject>, Error>> {
-        Box::pin(async { self.send(message).await.map(|()| None) })
-    }
-
-    fn notify<'a>(&'a self, _: &'a Method, message: Message) -> BoxFuture<'a, Result<(), Error>> {
-        Box::pin(self.send(message))
+    fn send<'a>(&'a self, _: Label<'a>, message: Message) -> Sending<'a> {
+        Box::pin(async {
+            self.0.queue().room().await;
+            if self.0.queue().push(message) { Ok(None) } else { Err(self.0.ended().await) }
+        })
     }
 }
 

@@ -18,12 +18,12 @@ use tandem_mcp_core::{Method, RawObject, RequestId, Revision};
 pub use activity::{Activity, Busy};
 pub use backoff::Backoff;
 pub(crate) use lines::{Lines, carry_lines};
-pub(crate) use status::printable;
 pub use status::{Refusal, SessionExpired};
 pub(crate) use target::Dial;
 pub use target::Target;
 pub use wire::Wire;
 
+use crate::limits::past_message_size;
 use crate::{Error, ErrorKind, Service, Ticket, TransportKind};
 
 /// One connection or session with a server. Dropping it starts an orderly close.
@@ -48,21 +48,19 @@ pub struct Outgoing<'a> {
     pub listener: Arc<dyn Service>,
 }
 
+/// What a message is, for transports that say so outside it.
+#[cfg_attr(not(feature = "http-client"), expect(dead_code, reason = "only HTTP says so"))]
+pub(crate) enum Label<'a> {
+    Request(RequestId, &'a Outgoing<'a>),
+    Notification(&'a Method),
+}
+
+/// Ends once a message is sent, with its result unless that comes through the in-flight table.
+pub(crate) type Sending<'a> = BoxFuture<'a, Result<Option<RawObject>, Error>>;
+
 /// What differs between transports.
 pub(crate) trait Carrier: Send + Sync {
-    /// Sends a request. The result is `None` if the reply will come through the in-flight table.
-    fn request<'a>(
-        &'a self,
-        id: RequestId,
-        request: &'a Outgoing<'a>,
-        message: Message,
-    ) -> BoxFuture<'a, Result<Option<RawObject>, Error>>;
-
-    fn notify<'a>(
-        &'a self,
-        method: &'a Method,
-        message: Message,
-    ) -> BoxFuture<'a, Result<(), Error>>;
+    fn send<'a>(&'a self, label: Label<'a>, message: Message) -> Sending<'a>;
 
     fn open_channel(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})
@@ -93,7 +91,7 @@ impl Link {
             let queue = self.wire.queue().clone();
             ticket.on_abandon(move |id| _ = queue.push(Message::cancellation(&id)));
         }
-        let mut sending = self.carrier.request(id, request, message);
+        let mut sending = self.carrier.send(Label::Request(id, request), message);
         let sent = tokio::select! {
             biased;
             outcome = &mut ticket => {
@@ -122,7 +120,7 @@ impl Link {
         self.wire.check_open()?;
         let message = Message::notification(method, params);
         self.check_size(&message)?;
-        self.carrier.notify(method, message).await
+        self.carrier.send(Label::Notification(method), message).await.map(drop)
     }
 
     /// Opens a session's stream for messages that belong to no request, if the server offers one.
@@ -156,10 +154,8 @@ impl Link {
         if message.len() <= limit {
             return Ok(());
         }
-        let problem = format!(
-            "the message has {} bytes, more than the message_size of {limit}; it was not sent",
-            message.len()
-        );
+        let what = format!("a message of {} bytes", message.len());
+        let problem = past_message_size(&what, limit) + "; it was not sent";
         Err(Error::new(ErrorKind::Usage, problem))
     }
 }

@@ -4,6 +4,7 @@ use std::error::Error as StdError;
 use std::fmt;
 
 use http::StatusCode;
+use tandem_mcp_core::Printable;
 
 use crate::Error;
 
@@ -13,7 +14,7 @@ use crate::Error;
 pub struct Refusal {
     /// Its status.
     pub status: StatusCode,
-    /// The start of its body, safe to print.
+    /// The start of its body.
     pub excerpt: String,
 }
 
@@ -36,7 +37,10 @@ impl Error {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "HTTP {}", self.status)?;
-        if self.excerpt.is_empty() { Ok(()) } else { write!(f, ": {}", self.excerpt) }
+        if self.excerpt.is_empty() {
+            return Ok(());
+        }
+        write!(f, ": {}", Printable::line(&self.excerpt))
     }
 }
 
@@ -48,9 +52,3 @@ impl fmt::Display for SessionExpired {
 
 impl StdError for Refusal {}
 impl StdError for SessionExpired {}
-
-/// A peer's bytes as text that cannot steer a terminal.
-pub(crate) fn printable(bytes: &[u8]) -> String {
-    let text = String::from_utf8_lossy(bytes.trim_ascii_end());
-    text.replace(|c: char| c.is_control() && c != '\n', " ")
-}

@@ -4,15 +4,12 @@ use tandem_mcp_core::Revision;
 use tandem_mcp_core::rpc::Message;
 
 use crate::{
-    Connection, Error, ErrorKind, Handshake, Limits, Queue, Scope, Sender, Service, Session,
-    Signal, TransportContext, TransportKind,
+    Connection, Error, ErrorKind, Handshake, Limits, Queue, Service, Session, Signal, TransportKind,
 };
 
 /// The state that a [`Link`](super::Link) shares with the task that tends its transport.
 pub struct Wire {
     connection: Connection,
-    service: Arc<dyn Service>,
-    sender: Sender,
     cause: OnceLock<Error>,
     ended: Signal,
     stopping: Signal,
@@ -22,16 +19,8 @@ pub struct Wire {
 
 impl Wire {
     pub(crate) fn new(service: Arc<dyn Service>, kind: TransportKind) -> Arc<Self> {
-        let connection = Connection::new(service.clone(), kind);
-        let sender = Sender {
-            transport: TransportContext::new(kind),
-            scope: Scope::Session(connection.session().clone()),
-            closing: Arc::default(),
-        };
         Arc::new(Self {
-            connection,
-            service,
-            sender,
+            connection: Connection::new(service, kind),
             cause: OnceLock::new(),
             ended: Signal::default(),
             stopping: Signal::default(),
@@ -41,7 +30,7 @@ impl Wire {
 
     /// What carries the messages.
     pub fn kind(&self) -> TransportKind {
-        self.sender.transport.kind()
+        self.connection.sender.transport.kind()
     }
 
     /// Records the revision that both ends have settled on.
@@ -52,7 +41,7 @@ impl Wire {
 
     /// The revision that both ends have settled on.
     pub fn revision(&self) -> Option<Revision> {
-        self.sender.assumed_revision()
+        self.connection.sender.assumed_revision()
     }
 
     /// Waits until it takes no more requests, and tells why.
@@ -128,7 +117,7 @@ impl Wire {
     }
 
     pub(crate) fn limits(&self) -> &Limits {
-        self.service.limits()
+        self.connection.service.limits()
     }
 }
 
@@ -138,7 +127,7 @@ mod over_http {
 
     use super::*;
     use crate::client::SessionExpired;
-    use crate::receive;
+    use crate::intake::receive;
 
     impl Wire {
         /// The server has forgotten the session. Requests in flight meet their own fate.
@@ -155,7 +144,8 @@ mod over_http {
             frame: Result<Frame, BadFrame>,
             listener: Option<&Arc<dyn Service>>,
         ) {
-            receive(listener.unwrap_or(&self.service), &self.sender, frame, self.queue());
+            let Connection { service, sender, .. } = &self.connection;
+            receive(listener.unwrap_or(service), sender, frame, self.queue());
         }
     }
 }

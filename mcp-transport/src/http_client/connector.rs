@@ -109,7 +109,7 @@ impl HttpClient {
         if let Some(peer) = body.peer() {
             head.extensions.insert(peer);
         }
-        Ok(Response::from_parts(head, body.collect(limit).await?))
+        Ok(Response::from_parts(head, body.whole(limit).await?))
     }
 
     pub(super) fn proxy_for(

@@ -9,6 +9,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response};
+use http_body_util::BodyExt;
 use mediatype::{MediaType, names};
 use sse_stream::{Sse, SseByteStream};
 use tandem_mcp_core::rpc::{BadFrame, Frame};
@@ -44,7 +45,7 @@ impl Events {
         const SLACK: usize = 64 << 10;
         let unparsed = Arc::new(AtomicUsize::new(0));
         let (count, limit) = (unparsed.clone(), limits.message_size);
-        let bounded = body.map(move |chunk| {
+        let bounded = body.into_data_stream().map(move |chunk| {
             let chunk = chunk?;
             let before = count.fetch_add(chunk.len(), Ordering::Relaxed);
             if before > limit.saturating_add(SLACK) { Err(too_large(limit)) } else { Ok(chunk) }

@@ -6,14 +6,13 @@ use std::future::poll_fn;
 use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt};
 use http::header::{HOST, PROXY_AUTHORIZATION, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
-use http_body::Body as _;
+use http_body::{Frame, SizeHint};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
@@ -23,6 +22,8 @@ use tokio::task::coop::unconstrained;
 use url::{Position, Url};
 
 use super::connector::{HttpClient, Io, is_https};
+use crate::body::read_whole;
+use crate::limits::past_message_size;
 use crate::{Error, ErrorKind};
 
 /// Node and uvicorn close an idle connection after five seconds. A request that crosses their
@@ -202,48 +203,38 @@ impl Body {
         self.lease.as_ref()?.0.peer
     }
 
-    pub(super) async fn collect(mut self, limit: usize) -> Result<Bytes, Error> {
-        let check = |size: usize| if size > limit { Err(too_large(limit)) } else { Ok(()) };
-        check(self.incoming.size_hint().lower().try_into().unwrap_or(usize::MAX))?;
-        let Some(first) = self.try_next().await? else { return Ok(Bytes::new()) };
-        check(first.len())?;
-        let mut all = Vec::new();
-        while let Some(chunk) = self.try_next().await? {
-            if all.is_empty() {
-                let announced = self.incoming.size_hint().lower() as usize;
-                all.reserve(first.len() + chunk.len() + announced);
-                all.extend_from_slice(&first);
-            }
-            check(all.len() + chunk.len())?;
-            all.extend_from_slice(&chunk);
-        }
-        Ok(if all.is_empty() { first } else { all.into() })
+    pub(super) async fn whole(self, limit: usize) -> Result<Bytes, Error> {
+        read_whole(self, limit).await?.ok_or_else(|| too_large(limit))
     }
 }
 
 pub(super) fn too_large(limit: usize) -> Error {
-    let problem = format!("the server's reply is larger than the message_size of {limit} bytes");
-    Error::new(ErrorKind::Protocol, problem)
+    Error::new(ErrorKind::Protocol, past_message_size("the server's reply", limit))
 }
 
-impl Stream for Body {
-    type Item = Result<Bytes, Error>;
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = Error;
 
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let Self { incoming, lease } = &mut *self;
-        while let Some((connection, _)) = lease {
-            let mut next = || peek(|cx| Pin::new(&mut *incoming).poll_frame(cx));
-            let mut frame = next();
-            if frame.is_pending() {
-                connection.drive(cx);
-                frame = next();
-            }
-            match ready!(frame).transpose().map_err(broke)?.map(http_body::Frame::into_data) {
-                Some(Ok(data)) => return Poll::Ready(Some(Ok(data))),
-                Some(Err(_trailers)) => {}
-                None => _ = lease.take().map(|(connection, pool)| pool.give_back(connection)),
-            }
+        let Some((connection, _)) = lease else { return Poll::Ready(None) };
+        let mut next = || peek(|cx| Pin::new(&mut *incoming).poll_frame(cx));
+        let mut frame = next();
+        if frame.is_pending() {
+            connection.drive(cx);
+            frame = next();
         }
-        Poll::Ready(None)
+        if let Some((connection, pool)) = lease.take_if(|_| matches!(frame, Poll::Ready(None))) {
+            pool.give_back(connection);
+        }
+        frame.map_err(broke)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.size_hint()
     }
 }

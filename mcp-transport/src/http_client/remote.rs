@@ -7,13 +7,14 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+use http_body_util::BodyExt;
 use tandem_mcp_core::rpc::Message;
 use tokio::time::timeout;
 use url::Position;
 
 use super::pool::{Body, Place, Pool};
 use super::{Authorizer, Challenge};
-use crate::client::{Activity, Refusal, Wire, printable};
+use crate::client::{Activity, Refusal, Wire};
 use crate::{Error, ErrorKind};
 
 pub(super) const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -86,7 +87,7 @@ impl Remote {
                 }
                 _ => return Ok(response),
             }
-            discard(response.into_body());
+            discard(response.into_body().into_data_stream());
         }
     }
 
@@ -107,7 +108,8 @@ impl Remote {
     /// The error for a reply that is not what was asked for.
     pub(super) async fn refusal(&self, response: Response<Body>) -> Error {
         let status = response.status();
-        let start = timeout(Duration::from_secs(1), response.into_body().next()).await;
+        let mut body = response.into_body().into_data_stream();
+        let start = timeout(Duration::from_secs(1), body.next()).await;
         self.refusal_with(status, &start.ok().flatten().and_then(Result::ok).unwrap_or_default())
     }
 
@@ -119,7 +121,7 @@ impl Remote {
             300..=399 => (ErrorKind::Transport, "has moved; connect to its new URL"),
             _ => (ErrorKind::Transport, "refused the request"),
         };
-        let excerpt = printable(&body[..body.len().min(EXCERPT)]).replace('\n', " ");
+        let excerpt = String::from_utf8_lossy(&body[..body.len().min(EXCERPT)]).trim().to_owned();
         // Without the query, which may hold a key.
         let message = format!("{} {problem}", &self.home.url[..Position::AfterPath]);
         Error::caused_by(kind, message, Refusal { status, excerpt })
@@ -130,7 +132,7 @@ impl Remote {
         if !response.status().is_success() {
             return Err(self.refusal(response).await);
         }
-        discard(response.into_body());
+        discard(response.into_body().into_data_stream());
         Ok(())
     }
 }

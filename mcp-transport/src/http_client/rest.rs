@@ -4,18 +4,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use http::header::ACCEPT;
 use parking_lot::Mutex;
 use serde_json::json;
 use tandem_mcp_core::protocol::{CallToolResult, Content};
 use tandem_mcp_core::rpc::{Frame, Message};
-use tandem_mcp_core::{Method, RawJson, RawObject, RequestId, RpcError};
+use tandem_mcp_core::{Method, RawJson, RawObject, RpcError};
 
 use super::pool::Place;
 use super::remote::{JSON, Remote};
-use crate::client::{Carrier, Link, Outgoing, Wire};
+use crate::client::{Carrier, Label, Link, Outgoing, Sending, Wire};
 use crate::rest::{CALL_PATH, LIST_PATH, RestReply, Unstructured};
 use crate::{Error, ErrorKind, Service, TransportKind};
 
@@ -99,7 +98,7 @@ impl Rest {
         let fill = |headers: &mut HeaderMap| _ = headers.insert(ACCEPT, JSON);
         let response = self.remote.send(method, place, body, fill).await?;
         let status = response.status();
-        let body = response.into_body().collect(self.wire.limits().message_size).await?;
+        let body = response.into_body().whole(self.wire.limits().message_size).await?;
         let reply = serde_json::from_slice(&body).ok();
         let reply = reply.filter(|_| !matches!(status.as_u16(), 401 | 403));
         reply.ok_or_else(|| self.remote.refusal_with(status, &body))
@@ -111,23 +110,18 @@ fn unusable(cause: serde_json::Error) -> Error {
 }
 
 impl Carrier for Rest {
-    fn request<'a>(
-        &'a self,
-        _: RequestId,
-        request: &'a Outgoing<'a>,
-        message: Message,
-    ) -> BoxFuture<'a, Result<Option<RawObject>, Error>> {
-        Box::pin(async {
-            RawObject::split(self.answer(request, message).await?).map(Some).map_err(unusable)
-        })
-    }
-
-    fn notify<'a>(&'a self, method: &'a Method, _: Message) -> BoxFuture<'a, Result<(), Error>> {
+    fn send<'a>(&'a self, label: Label<'a>, message: Message) -> Sending<'a> {
         Box::pin(async move {
-            if matches!(method, Method::Initialized | Method::RootsChanged) {
-                return Ok(());
+            match label {
+                Label::Request(_, request) => {
+                    let result = self.answer(request, message).await?;
+                    RawObject::split(result).map(Some).map_err(unusable)
+                }
+                Label::Notification(Method::Initialized | Method::RootsChanged) => Ok(None),
+                Label::Notification(_) => {
+                    Err(Error::new(ErrorKind::Usage, "the REST binding carries no notifications"))
+                }
             }
-            Err(Error::new(ErrorKind::Usage, "the REST binding carries no notifications"))
         })
     }
 }

@@ -6,16 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use http::header::ACCEPT;
 use http::{HeaderMap, StatusCode};
 use tandem_mcp_core::rpc::Message;
-use tandem_mcp_core::{Method, RawObject, RequestId};
 
 use super::events::{Bookmark, Events, is_event_stream};
 use super::pool::Place;
 use super::remote::{EVENT_STREAM, Remote, post_queued};
-use crate::client::{Carrier, Link, Outgoing, Wire};
+use crate::client::{Carrier, Label, Link, Sending, Wire};
 use crate::{Error, ErrorKind, Service, TransportKind};
 
 struct Sse {
@@ -80,16 +78,7 @@ impl Sse {
 }
 
 impl Carrier for Arc<Sse> {
-    fn request<'a>(
-        &'a self,
-        _: RequestId,
-        _: &'a Outgoing<'a>,
-        message: Message,
-    ) -> BoxFuture<'a, Result<Option<RawObject>, Error>> {
+    fn send<'a>(&'a self, _: Label<'a>, message: Message) -> Sending<'a> {
         Box::pin(async { self.post(message).await.map(|()| None) })
-    }
-
-    fn notify<'a>(&'a self, _: &'a Method, message: Message) -> BoxFuture<'a, Result<(), Error>> {
-        Box::pin(self.post(message))
     }
 }

@@ -1,14 +1,12 @@
 //! What all of one server's HTTP routes share.
 
-use std::pin::pin;
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use http::{HeaderMap, StatusCode};
 use http_body::Body;
-use http_body_util::BodyExt;
 use tandem_mcp_core::Revision;
 
 use super::origin::Origins;
@@ -16,6 +14,8 @@ use super::response::Refusal;
 use super::sessions::Sessions;
 use super::shared::Shared;
 use super::{Http, media};
+use crate::body::read_whole;
+use crate::limits::past_message_size;
 use crate::{Error, ReplaySecrets, Scope, Sender, Service, Signal, TransportContext};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
@@ -91,10 +91,18 @@ impl Endpoint {
     ) -> Result<Bytes, Refusal> {
         media::check_is_json(headers)?;
         let timeout = self.config.read_timeout;
-        tokio::time::timeout(timeout, read(body, limit)).await.unwrap_or_else(|_| {
-            let problem = format!("The body did not arrive within the read_timeout of {timeout:?}");
-            Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, problem))
-        })
+        let (status, problem) = match tokio::time::timeout(timeout, read_whole(body, limit)).await {
+            Ok(Ok(Some(bytes))) => return Ok(bytes),
+            Ok(Ok(None)) => {
+                (StatusCode::PAYLOAD_TOO_LARGE, past_message_size("The message", limit))
+            }
+            Ok(Err(error)) => (StatusCode::BAD_REQUEST, format!("The body broke off: {error}")),
+            Err(_) => (
+                StatusCode::REQUEST_TIMEOUT,
+                format!("The body did not arrive within the read_timeout of {timeout:?}"),
+            ),
+        };
+        Err(Refusal::new(status, problem))
     }
 }
 
@@ -104,37 +112,4 @@ async fn sweep(endpoint: &Weak<Endpoint>, interval: Duration) {
         let Some(endpoint) = endpoint.upgrade() else { return };
         endpoint.sessions.sweep();
     }
-}
-
-async fn read(body: impl Body<Error: std::fmt::Display>, limit: usize) -> Result<Bytes, Refusal> {
-    let mut body = pin!(body);
-    let (mut first, mut rest, mut size) = (Bytes::new(), Vec::new(), 0);
-    while size as u64 + body.size_hint().lower() <= limit as u64 {
-        // The chunk is turned into `Bytes` at once, since the body's own type need not be `Send`.
-        let chunk = match body.frame().await {
-            Some(Ok(frame)) => {
-                frame.into_data().map(|mut data| data.copy_to_bytes(data.remaining()))
-            }
-            Some(Err(error)) => {
-                return Err(Refusal::new(
-                    StatusCode::BAD_REQUEST,
-                    format!("The body broke off: {error}"),
-                ));
-            }
-            None if rest.is_empty() => return Ok(first),
-            None => return Ok(rest.into()),
-        };
-        let chunk = chunk.unwrap_or_default();
-        if size == 0 {
-            first = chunk.clone();
-        } else {
-            let announced = body.size_hint().lower().min(limit as u64) as usize;
-            rest.reserve(first.len() + chunk.len() + announced);
-            rest.extend_from_slice(&std::mem::take(&mut first));
-            rest.extend_from_slice(&chunk);
-        }
-        size += chunk.len();
-    }
-    let problem = format!("The message is larger than the message_size of {limit} bytes");
-    Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, problem))
 }

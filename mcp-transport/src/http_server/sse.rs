@@ -18,8 +18,8 @@ use super::response::{self, Refusal, Response};
 use super::service::Head;
 use super::sessions::{HttpSession, InUse};
 use crate::cluster::InstanceId;
-use crate::intake::Intake;
-use crate::{Queue, Scope, Sender, Session, SessionId, TransportContext, TransportKind, receive};
+use crate::intake::{Intake, receive};
+use crate::{Queue, Scope, Sender, Session, SessionId, TransportContext, TransportKind};
 
 const SESSION_PARAMETER: &str = "sessionId=";
 const INSTANCE_PARAMETER: &str = "instance=";

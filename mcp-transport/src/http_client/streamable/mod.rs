@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::events::is_event_stream;
 use super::remote::{Remote, post_queued};
-use crate::client::{Carrier, Link, Outgoing, Wire};
+use crate::client::{Carrier, Label, Link, Outgoing, Sending, Wire};
 use crate::header_names::{METHOD, NAME, PROTOCOL_VERSION, SESSION_ID};
 use crate::{Error, Service, Signal, TransportKind};
 
@@ -100,7 +100,7 @@ impl Streamable {
             return Box::pin(self.follow(&id, request, response.into_body())).await.map(Some);
         }
         let status = response.status();
-        let body = response.into_body().collect(self.wire.limits().message_size).await?;
+        let body = response.into_body().whole(self.wire.limits().message_size).await?;
         self.read_reply(&id, request, status, body).map(Some)
     }
 
@@ -154,21 +154,13 @@ fn mirrored(text: &str) -> HeaderValue {
 }
 
 impl Carrier for Arc<Streamable> {
-    fn request<'a>(
-        &'a self,
-        id: RequestId,
-        request: &'a Outgoing<'a>,
-        message: Message,
-    ) -> BoxFuture<'a, Result<Option<RawObject>, Error>> {
-        Box::pin(self.exchange(id, request, message))
-    }
-
-    fn notify<'a>(
-        &'a self,
-        method: &'a Method,
-        message: Message,
-    ) -> BoxFuture<'a, Result<(), Error>> {
-        Box::pin(self.post(Some(method), message))
+    fn send<'a>(&'a self, label: Label<'a>, message: Message) -> Sending<'a> {
+        match label {
+            Label::Request(id, request) => Box::pin(self.exchange(id, request, message)),
+            Label::Notification(method) => {
+                Box::pin(async { self.post(Some(method), message).await.map(|()| None) })
+            }
+        }
     }
 
     fn open_channel(&self) -> BoxFuture<'_, ()> {
