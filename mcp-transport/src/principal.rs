@@ -1,6 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
 use tandem_mcp_core::JsonObject;
 
 /// An authenticated caller.
@@ -18,12 +20,14 @@ use tandem_mcp_core::JsonObject;
 #[derive(Clone)]
 pub struct Principal(Arc<Identity>);
 
-#[derive(Clone, Default)]
-struct Identity {
+/// What travels when one instance passes a request on to another.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Identity {
     id: String,
     issuer: Option<String>,
     scopes: Vec<String>,
     claims: JsonObject,
+    expiry: Option<SystemTime>,
 }
 
 impl Principal {
@@ -47,6 +51,14 @@ impl Principal {
     /// Adds whatever else is known of the caller.
     pub fn with_claims(mut self, claims: JsonObject) -> Self {
         Arc::make_mut(&mut self.0).claims.extend(claims);
+        self
+    }
+
+    /// Says when the credentials that the caller has shown stop being accepted.
+    ///
+    /// A stream of notices that they opened ends then. Running calls still get their replies.
+    pub fn with_expiry(mut self, expiry: SystemTime) -> Self {
+        Arc::make_mut(&mut self.0).expiry = Some(expiry);
         self
     }
 
@@ -75,10 +87,31 @@ impl Principal {
         &self.0.claims
     }
 
+    /// When the caller's credentials stop being accepted, if they do.
+    pub fn expiry(&self) -> Option<SystemTime> {
+        self.0.expiry
+    }
+
+    /// How long it is until the [`expiry`](Self::expiry); zero once that has passed.
+    pub fn time_left(&self) -> Option<Duration> {
+        Some(self.expiry()?.duration_since(SystemTime::now()).unwrap_or_default())
+    }
+
     /// A text that is equal for the same caller only, whatever its scopes and claims are now.
     pub fn key(&self) -> String {
         let issuer = self.issuer().unwrap_or_default();
         format!("{}:{issuer}{}", issuer.len(), self.id())
+    }
+}
+
+#[cfg(feature = "http-server")]
+impl Principal {
+    pub(crate) fn of(identity: Identity) -> Self {
+        Self(Arc::new(identity))
+    }
+
+    pub(crate) fn identity(&self) -> &Identity {
+        &self.0
     }
 }
 

@@ -91,6 +91,12 @@ impl Session {
         }
     }
 
+    /// Has notices wait for the next channel, and leaves this one open for the calls that use it.
+    #[cfg(feature = "http-server")]
+    pub(crate) fn hold_notices(&self) {
+        *self.channel.lock() = Some(Arc::default());
+    }
+
     /// The service's own value for this session, which is dropped with it.
     ///
     /// # Panics

@@ -1,7 +1,7 @@
 //! From an issuer's claims about a token to a caller, and the memory of tokens that have passed.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::RwLock;
 use serde_json::{Map, Value};
@@ -48,13 +48,13 @@ impl Expected {
             return Ok(caller.clone());
         }
         let claims = vouched.await?;
-        let left = time_left(&claims)?.min(self.remember_for);
-        let caller = self.check(claims, resource)?;
+        let left = time_left(&claims)?;
+        let caller = self.check(claims, resource)?.with_expiry(SystemTime::now() + left);
         let mut passed = self.passed.write();
         if passed.len() >= MOST_REMEMBERED {
             passed.clear();
         }
-        passed.insert(key, (Instant::now() + left, caller.clone()));
+        passed.insert(key, (Instant::now() + left.min(self.remember_for), caller.clone()));
         Ok(caller)
     }
 

@@ -58,7 +58,8 @@ impl Introspection {
         Self { endpoint: url.into().into(), ..self }
     }
 
-    /// How long an answer is reused, and so how long a revoked token may still pass.
+    /// How long an answer is reused, and so how long a revoked token may still pass. A stream
+    /// that it has opened goes on until it expires.
     pub fn remember_for(mut self, time: Duration) -> Self {
         self.expected.remember_for = time;
         self

@@ -6,7 +6,7 @@ use serde_json::json;
 use tandem_mcp_core::protocol::{ListenRequest, SubscriptionFilter, meta_key};
 use tandem_mcp_core::rpc::Message;
 use tandem_mcp_core::{Method, Reply, RpcError};
-use tandem_mcp_transport::{Sender, Session, SessionSetting, TransportKind};
+use tandem_mcp_transport::{Principal, Sender, Session, SessionSetting, TransportKind};
 
 use super::{decode_params, text_param};
 use crate::catalogue::List;
@@ -78,7 +78,7 @@ pub(super) async fn listen(call: &Call) -> Outcome {
 
     tokio::select! {
         () = outbox.cancelled() => {}
-        () = call.shared.sender.closing.raised() => {
+        () = must_end(call) => {
             // Where there is no stream to close, the end has to be said.
             // https://modelcontextprotocol.io/specification/2026-07-28/basic/patterns/cancellation
             drop(subscription);
@@ -90,6 +90,15 @@ pub(super) async fn listen(call: &Call) -> Outcome {
         }
     }
     Reply::object(&json!({ "_meta": meta }))
+}
+
+/// Waits until the server stops, or the credentials that opened the stream expire.
+async fn must_end(call: &Call) {
+    let closing = call.shared.sender.closing.raised();
+    match call.principal().and_then(Principal::time_left) {
+        Some(left) => _ = Box::pin(tokio::time::timeout(left, closing)).await,
+        None => closing.await,
+    }
 }
 
 /// The part of `wanted` that the server will send to this caller.

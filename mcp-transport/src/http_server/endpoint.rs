@@ -11,7 +11,7 @@ use tandem_mcp_core::Revision;
 
 use super::origin::Origins;
 use super::response::Refusal;
-use super::sessions::Sessions;
+use super::sessions::{HttpSession, Sessions};
 use super::shared::Shared;
 use super::{Http, media};
 use crate::body::read_whole;
@@ -75,6 +75,10 @@ impl Endpoint {
 
     pub(super) fn sender(&self, transport: TransportContext, scope: Scope) -> Sender {
         Sender { transport, scope, closing: self.closing.clone() }
+    }
+
+    pub(super) fn sender_in(&self, session: &HttpSession, transport: TransportContext) -> Sender {
+        self.sender(transport, Scope::Session(session.session.clone()))
     }
 
     /// The scope of a request outside any session.

@@ -91,8 +91,7 @@ impl Drop for Unheard<'_> {
     fn drop(&mut self) {
         let Self(Exchange { queue, first, others, .. }, session, sessions) = self;
         let calls = first.iter().chain(others).cloned().collect();
-        let log = session.streams.lock().open(queue.clone(), calls, sessions.resume_budget.clone());
-        log.state.lock().unread_since = Some(tokio::time::Instant::now());
+        sessions.open_log(session, queue.clone(), calls).leave_unread();
     }
 }
 

@@ -45,6 +45,10 @@ pub(super) fn not_acceptable(wanted: &str) -> Refusal {
     Refusal::new(StatusCode::NOT_ACCEPTABLE, format!("The Accept header must allow {wanted}"))
 }
 
+pub(super) fn check_accepts_events(headers: &HeaderMap) -> Result<(), Refusal> {
+    Accepts::of(headers).events.then_some(()).ok_or_else(|| not_acceptable("text/event-stream"))
+}
+
 pub(super) fn check_is_json(headers: &HeaderMap) -> Result<(), Refusal> {
     let is_json = |kind: MediaType<'_>| {
         let is_utf8 = |name: &str| {

@@ -7,13 +7,18 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::Waker;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
+use http::StatusCode;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
+use super::events::{Chunk, numbered, priming, retry_after};
+use super::response::Refusal;
+use super::sessions::InUse;
+use crate::queue::Taken;
 use crate::{Outbox, Queue};
 
 /// How much of one stream is kept, beside its latest chunk.
@@ -65,12 +70,12 @@ impl Streams {
     }
 
     /// The stream that an event id belongs to, and the event's number.
-    pub(super) fn find(&self, event_id: &str) -> Option<(Arc<Log>, u64)> {
+    fn find(&self, event_id: &str) -> Option<(Arc<Log>, u64)> {
         let (stream, event) = event_id.split_once('-')?;
         Some((self.logs.get(&stream.parse().ok()?)?.clone(), event.parse().ok()?))
     }
 
-    pub(super) fn finish(&mut self, log: &Log) {
+    fn finish(&mut self, log: &Log) {
         if !self.finished.contains(&log.number) {
             self.finished.push_back(log.number);
         }
@@ -111,20 +116,20 @@ impl Streams {
 
 /// One stream, which outlives the connections that read it.
 pub(super) struct Log {
-    pub(super) number: u64,
-    pub(super) queue: Arc<Queue>,
+    number: u64,
+    queue: Arc<Queue>,
     calls: Vec<Outbox>,
     budget: Arc<Budget>,
-    pub(super) state: Mutex<LogState>,
+    state: Mutex<LogState>,
 }
 
 #[derive(Default)]
-pub(super) struct LogState {
+struct LogState {
     /// Counts the connections that have read it. Only the latest goes on.
-    pub(super) reader: u64,
-    pub(super) reader_waker: Option<Waker>,
-    pub(super) unread_since: Option<Instant>,
-    pub(super) next_event: u64,
+    reader: u64,
+    reader_waker: Option<Waker>,
+    unread_since: Option<Instant>,
+    next_event: u64,
     /// Runs of whole events, each with the number of its first.
     chunks: VecDeque<(u64, Bytes)>,
     bytes: usize,
@@ -132,7 +137,7 @@ pub(super) struct LogState {
 
 impl Log {
     /// Keeps a chunk whose events are numbered from `first`.
-    pub(super) fn record(&self, state: &mut LogState, first: u64, chunk: Bytes) {
+    fn record(&self, state: &mut LogState, first: u64, chunk: Bytes) {
         state.bytes += chunk.len();
         self.budget.used.fetch_add(chunk.len(), Ordering::Relaxed);
         let latest = chunk.len();
@@ -148,7 +153,7 @@ impl Log {
 
     /// Makes the caller the stream's reader, and gives it the events after `last_seen`.
     /// `None` if some of those are no longer kept.
-    pub(super) fn take_over(&self, last_seen: u64) -> Option<(u64, Vec<u8>)> {
+    fn take_over(&self, last_seen: u64) -> Option<(u64, Vec<u8>)> {
         let mut state = self.state.lock();
         let wanted = last_seen.checked_add(1)?;
         let kept_from = state.chunks.front().map_or(state.next_event, |&(first, _)| first);
@@ -168,6 +173,11 @@ impl Log {
         Some((state.reader, missed))
     }
 
+    /// Starts the `resume_window` of a stream that no connection got to read.
+    pub(super) fn leave_unread(&self) {
+        self.state.lock().unread_since = Some(Instant::now());
+    }
+
     fn give_up(&self) {
         self.calls.iter().for_each(Outbox::cancel);
         self.queue.close();
@@ -178,4 +188,81 @@ impl Drop for Log {
     fn drop(&mut self) {
         self.budget.used.fetch_sub(self.state.get_mut().bytes, Ordering::Relaxed);
     }
+}
+
+/// One connection's turn at reading a session's stream. Each comes with the events that open it.
+pub(super) struct Reader {
+    log: Arc<Log>,
+    turn: u64,
+    session: InUse,
+}
+
+impl Reader {
+    /// The first reader of a new stream.
+    pub(super) fn first(session: InUse, log: Arc<Log>) -> (Self, Vec<u8>) {
+        let mut opening = Vec::new();
+        if session.takes_priming() {
+            log.state.lock().next_event = 1;
+            opening = priming(format_args!("{}-0", log.number)).into();
+        }
+        (Self { log, turn: 0, session }, opening)
+    }
+
+    /// The reader that goes on after the event `last_seen`.
+    pub(super) fn resume(session: InUse, last_seen: &str) -> Result<(Self, Vec<u8>), Refusal> {
+        let (log, event) = session.streams.lock().find(last_seen).ok_or_else(not_kept)?;
+        let (turn, missed) = log.take_over(event).ok_or_else(not_kept)?;
+        Ok((Self { log, turn, session }, missed))
+    }
+
+    /// Whether it reads the session's channel, rather than the stream of a call.
+    pub(super) fn reads_channel(&self) -> bool {
+        self.log.calls.is_empty()
+    }
+
+    pub(super) fn first_chunk(&self, taken: &Taken) -> Chunk {
+        self.chunk(self.log.state.lock(), taken)
+    }
+
+    pub(super) fn poll_chunk(&self, cx: &mut Context<'_>) -> Poll<Chunk> {
+        let mut state = self.log.state.lock();
+        if state.reader != self.turn {
+            return Poll::Ready(Chunk { events: Bytes::new(), is_last: true });
+        }
+        state.reader_waker = Some(cx.waker().clone());
+        let taken = ready!(self.log.queue.poll_take(cx));
+        Poll::Ready(self.chunk(state, &taken))
+    }
+
+    fn chunk(&self, mut state: MutexGuard<'_, LogState>, taken: &Taken) -> Chunk {
+        let first = state.next_event;
+        let mut events = numbered(self.log.number, first, &taken.messages);
+        state.next_event += taken.messages.len() as u64;
+        if !events.is_empty() {
+            self.log.record(&mut state, first, events.clone());
+        }
+        // A sweep locks the session's streams first, and then this.
+        drop(state);
+        if taken.closed {
+            self.session.streams.lock().finish(&self.log);
+        } else if let Some(retry) = taken.hang_up {
+            events = [&events, retry_after(retry).as_bytes()].concat().into();
+        }
+        Chunk { events, is_last: taken.closed || taken.hang_up.is_some() }
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let mut state = self.log.state.lock();
+        if state.reader == self.turn {
+            (state.unread_since, state.reader_waker) = (Some(Instant::now()), None);
+        }
+    }
+}
+
+pub(super) fn not_kept() -> Refusal {
+    let problem = "The events after this Last-Event-ID are not kept: the resume_window has passed, \
+                   or they did not fit in the resume_size";
+    Refusal::new(StatusCode::GONE, problem)
 }

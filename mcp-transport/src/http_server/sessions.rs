@@ -13,22 +13,25 @@ use tokio::time::Instant;
 
 use super::Http;
 use super::response::Refusal;
-use super::resumable::{Budget, Streams};
+use super::resumable::{Budget, Log, Streams};
 use super::shared::REPLICA_IDLE_TIMEOUT;
-use crate::{Error, ErrorKind, Principal, Session, SessionId, TransportContext, TransportKind};
+use super::sse::SseStream;
+use crate::{
+    Error, ErrorKind, Outbox, Principal, Queue, Session, SessionId, TransportContext, TransportKind,
+};
 
 pub(super) struct Sessions {
     table: RwLock<HashMap<SessionId, Arc<HttpSession>>>,
     max: usize,
     idle_timeout: Duration,
     resume_window: Duration,
-    pub(super) resume_budget: Arc<Budget>,
+    resume_budget: Arc<Budget>,
 }
 
 pub(super) struct HttpSession {
     pub(super) session: Arc<Session>,
-    /// The transport that opened it, which alone can use it.
-    kind: TransportKind,
+    /// Set if it was opened by HTTP+SSE, which alone can then use it.
+    pub(super) sse: Option<Box<SseStream>>,
     pub(super) owner: Option<Box<str>>,
     activity: Mutex<Activity>,
     pub(super) streams: Mutex<Streams>,
@@ -41,14 +44,35 @@ struct Activity {
 }
 
 impl HttpSession {
-    pub(super) fn open(session: Session, opened_by: &TransportContext) -> InUse {
+    pub(super) fn open(
+        session: Session,
+        opened_by: &TransportContext,
+        sse: Option<SseStream>,
+    ) -> InUse {
         InUse::new(Arc::new(Self {
             session: Arc::new(session),
-            kind: opened_by.kind(),
+            sse: sse.map(Box::new),
             owner: opened_by.principal().map(|owner| owner.key().into()),
             activity: Mutex::new(Activity { open: 0, last_closed: Instant::now() }),
             streams: Mutex::default(),
         }))
+    }
+
+    pub(super) fn id(&self) -> SessionId {
+        self.session.id().expect("an HTTP session has an id")
+    }
+
+    /// Whether its client can take an event without data, which those of earlier revisions choke on.
+    pub(super) fn takes_priming(&self) -> bool {
+        self.session.handshake().is_some_and(|handshake| handshake.revision.has_stream_polling())
+    }
+
+    /// Waits until its calls have ended, and their replies are on their streams.
+    pub(super) async fn calls_ended(&self) {
+        self.session.idle().await;
+        if let Some(sse) = &self.sse {
+            sse.relays.closed().await;
+        }
     }
 
     pub(super) fn idle_since(&self) -> Option<Instant> {
@@ -59,6 +83,7 @@ impl HttpSession {
     fn end(&self) {
         self.session.close(Error::new(ErrorKind::Closed, "the session has ended"));
         self.streams.lock().close_all();
+        self.sse.iter().for_each(|sse| sse.queue.close());
     }
 }
 
@@ -69,6 +94,12 @@ impl InUse {
     fn new(session: Arc<HttpSession>) -> Self {
         session.activity.lock().open += 1;
         Self(session)
+    }
+}
+
+impl Clone for InUse {
+    fn clone(&self) -> Self {
+        Self::new(self.0.clone())
     }
 }
 
@@ -109,7 +140,7 @@ impl Sessions {
 
     /// Makes a session known under its id, which it returns.
     pub(super) fn insert(&self, session: &InUse) -> Result<SessionId, Refusal> {
-        let id = session.session.id().expect("an HTTP session has an id");
+        let id = session.id();
         let mut table = self.table.write();
         if table.len() >= self.max {
             self.evict(&mut table);
@@ -128,7 +159,7 @@ impl Sessions {
     /// The session that `id` names. To anyone but its owner it does not exist.
     pub(super) fn get(&self, id: &str, asker: &TransportContext) -> Result<InUse, Refusal> {
         let is_theirs = |session: &&Arc<HttpSession>| {
-            session.kind == asker.kind()
+            session.sse.is_some() == (asker.kind() == TransportKind::Sse)
                 && session.owner.as_deref() == asker.principal().map(Principal::key).as_deref()
         };
         let table = self.table.read();
@@ -136,10 +167,18 @@ impl Sessions {
         session.cloned().map(InUse::new).ok_or_else(no_such_session)
     }
 
+    /// Starts the log of a session's stream that answers `calls`.
+    pub(super) fn open_log(
+        &self,
+        session: &HttpSession,
+        queue: Arc<Queue>,
+        calls: Vec<Outbox>,
+    ) -> Arc<Log> {
+        session.streams.lock().open(queue, calls, self.resume_budget.clone())
+    }
+
     pub(super) fn end(&self, session: &HttpSession) {
-        if let Some(id) = session.session.id() {
-            self.table.write().remove(&id);
-        }
+        self.table.write().remove(&session.id());
         session.end();
     }
 
@@ -151,7 +190,7 @@ impl Sessions {
     /// Ends each session once its calls have finished, or after `timeout`.
     pub(super) async fn drain(&self, timeout: Duration) {
         let drain = |session: Arc<HttpSession>| async move {
-            session.session.idle().await;
+            session.calls_ended().await;
             self.end(&session);
         };
         _ = tokio::time::timeout(timeout, join_all(self.all().into_iter().map(drain))).await;

@@ -13,14 +13,14 @@ use tandem_mcp_core::rpc::{BadFrame, Frame, Intent, Request};
 use tandem_mcp_core::{Method, Revision, RpcError};
 
 use super::endpoint::Endpoint;
-use super::events::EventStream;
+use super::events::{EventStream, Source};
 use super::exchange::{Exchange, Unheard};
 use super::headers;
-use super::media::{Accepts, not_acceptable};
+use super::media::{Accepts, check_accepts_events, not_acceptable};
 use super::response::{self, Refusal, Response};
+use super::resumable::Reader;
 use super::service::Head;
 use super::sessions::{HttpSession, InUse};
-use super::shared::Shared;
 use crate::header_names::{LAST_EVENT_ID, SESSION_ID};
 use crate::intake::Intake;
 use crate::queue::{ReplyKind, Taken};
@@ -43,21 +43,31 @@ impl Endpoint {
     ) -> Result<Response, Refusal> {
         let method = head.parts.method.clone();
         let transport = head.into_context(TransportKind::Http);
-        if let Some(shared) =
-            self.shared.as_ref().filter(|_| Shared::is_needed_by(self, &transport))
-        {
-            return Box::pin(shared.serve(self, method, transport, body)).await;
-        }
-        let in_session =
-            || !self.config.stateless && headers_of(&transport).contains_key(SESSION_ID);
-        if method != http::Method::POST && in_session() {
-            headers::revision(headers_of(&transport), self.service.revisions())?;
-        }
-        match method {
-            http::Method::POST => self.post(transport, body).await,
-            http::Method::GET if in_session() => self.get(transport),
-            http::Method::DELETE if in_session() => {
-                self.sessions.end(&*self.session_of(&transport)?);
+        let headers = headers_of(&transport);
+        let in_session = || !self.config.stateless && headers.contains_key(SESSION_ID);
+        let revision = || headers::revision(headers, self.service.revisions());
+        let has_handshake = || revision().ok().flatten().is_none_or(Revision::has_handshake);
+        match (method, &self.shared) {
+            (http::Method::POST, Some(shared)) if in_session() && has_handshake() => {
+                Box::pin(shared.post(self, transport, body)).await
+            }
+            (http::Method::POST, _) => self.post(transport, body).await,
+            (http::Method::GET, shared) if in_session() => {
+                revision()?;
+                check_accepts_events(headers)?;
+                let stream = match shared {
+                    Some(shared) => Box::pin(shared.get(self, transport)).await,
+                    None => self.get(transport),
+                };
+                stream.map(response::events)
+            }
+            (http::Method::DELETE, shared) if in_session() => {
+                revision()?;
+                let session = match shared {
+                    Some(shared) => Box::pin(shared.delete(self, &transport)).await,
+                    None => self.session_of(&transport),
+                };
+                self.sessions.end(&*session?);
                 Ok(response::empty(StatusCode::OK))
             }
             _ => Err(Refusal::wrong_method("POST")),
@@ -111,8 +121,8 @@ impl Endpoint {
                     Some(shared) => shared.replica(SessionId::random(), &transport),
                     None => Session::with_id(SessionId::random()),
                 };
-                let session = HttpSession::open(session, &transport);
-                (self.sender(transport, Scope::Session(session.session.clone())), Some(session))
+                let session = HttpSession::open(session, &transport, None);
+                (self.sender_in(&session, transport), Some(session))
             }
         };
         // The answer to `initialize` decides whether there is a session, so nothing may precede it.
@@ -179,13 +189,14 @@ impl Endpoint {
             }
             (Some(session), None) => {
                 let (queue, calls) = exchange.hand_over();
-                let log =
-                    session.streams.lock().open(queue, calls, self.sessions.resume_budget.clone());
-                EventStream::resumable(session, log, keep_alive)
+                let log = self.sessions.open_log(&session, queue, calls);
+                let (reader, opening) = Reader::first(session, log);
+                EventStream::new(Source::Resumable(reader), opening, keep_alive)
             }
-            _ => EventStream::plain(exchange.queue.clone(), Bytes::new(), exchange, keep_alive),
+            _ => EventStream::new(Source::Plain(exchange.queue.clone()), Bytes::new(), keep_alive)
+                .holding(exchange),
         };
-        stream.starting_with(taken)
+        stream.starting_with(&taken)
     }
 
     /// Takes a message that wants no answer.
@@ -213,29 +224,22 @@ impl Endpoint {
     }
 
     /// Opens the session's channel, or resumes one of its streams.
-    fn get(&self, transport: TransportContext) -> Result<Response, Refusal> {
-        if !Accepts::of(headers_of(&transport)).events {
-            return Err(not_acceptable("text/event-stream"));
-        }
-        let (session, keep_alive) = (self.session_of(&transport)?, self.config.keep_alive);
-        if let Some(last_seen) = transport.header(LAST_EVENT_ID.as_str()) {
-            let found = session.streams.lock().find(last_seen);
-            let (missed, log) = found
-                .and_then(|(log, event)| Some((log.take_over(event)?, log)))
-                .ok_or_else(|| {
-                let problem = "The events after this Last-Event-ID are not kept: the resume_window \
-                               has passed, or they did not fit in the resume_size";
-                Refusal::new(StatusCode::GONE, problem)
-            })?;
-            return Ok(response::events(EventStream::resumed(session, log, missed, keep_alive)));
-        }
-        let queue = Arc::new(Queue::default());
-        session.session.set_channel(queue.clone());
-        self.service
-            .channel_opened(&self.sender(transport, Scope::Session(session.session.clone())));
-        let log =
-            session.streams.lock().open(queue, Vec::new(), self.sessions.resume_budget.clone());
-        Ok(response::events(EventStream::resumable(session, log, keep_alive)))
+    fn get(&self, transport: TransportContext) -> Result<EventStream, Refusal> {
+        let session = self.session_of(&transport)?;
+        let (reader, opening) = match transport.header(LAST_EVENT_ID.as_str()) {
+            Some(last_seen) => Reader::resume(session, last_seen)?,
+            None => {
+                let queue = Arc::new(Queue::default());
+                session.session.set_channel(queue.clone());
+                self.service.channel_opened(&self.sender_in(&session, transport.clone()));
+                let log = self.sessions.open_log(&session, queue, Vec::new());
+                Reader::first(session, log)
+            }
+        };
+        // A call's stream ends with the call, whose reply must not be lost.
+        let expiring = transport.principal().filter(|_| reader.reads_channel());
+        let stream = EventStream::new(Source::Resumable(reader), opening, self.config.keep_alive);
+        Ok(stream.expiring_with(expiring))
     }
 
     /// Who sent a message that declares no revision of its own.
@@ -251,7 +255,7 @@ impl Endpoint {
             return Ok((self.sender(transport, self.sessionless(revision)), None));
         }
         let session = self.session_of(&transport)?;
-        Ok((self.sender(transport, Scope::Session(session.session.clone())), Some(session)))
+        Ok((self.sender_in(&session, transport), Some(session)))
     }
 
     fn session_of(&self, transport: &TransportContext) -> Result<InUse, Refusal> {

@@ -3,6 +3,7 @@
 mod asking;
 mod composing;
 mod edge;
+mod expiry;
 mod http;
 mod limits;
 mod lists;

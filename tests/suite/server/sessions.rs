@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
+use tandem_mcp::cluster::MemoryStore;
 use tandem_mcp::prelude::*;
 
 use crate::support::*;
@@ -21,8 +22,13 @@ fn slow_steps(id: i64) -> Value {
 
 #[tokio::test]
 async fn a_session_is_its_owners_until_it_is_deleted() {
+    is_its_owners_until_it_is_deleted(Http::default()).await;
+    is_its_owners_until_it_is_deleted(Http::default().store(MemoryStore::default())).await;
+}
+
+async fn is_its_owners_until_it_is_deleted(http: Http) {
     let (server, journal) = server();
-    let web = Web::to(&server, Http::default());
+    let web = Web::to(&server, http);
     let ada = web.user("ada").session(HANDSHAKE).await;
     let (eve, forged) = (ada.user("eve"), ada.with("mcp-session-id", &"0".repeat(32)));
     for method in ["POST", "GET", "DELETE"] {

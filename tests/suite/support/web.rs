@@ -72,7 +72,11 @@ impl Web {
 
     /// As if an HTTP layer had authenticated this user.
     pub(crate) fn user(&self, name: &str) -> Self {
-        Self { user: Some(Principal::new(name)), ..self.clone() }
+        self.principal(Principal::new(name))
+    }
+
+    pub(crate) fn principal(&self, principal: Principal) -> Self {
+        Self { user: Some(principal), ..self.clone() }
     }
 
     /// In a new session.

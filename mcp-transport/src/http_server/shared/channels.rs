@@ -14,9 +14,9 @@ use tandem_mcp_core::rpc::Message;
 use tokio::sync::mpsc;
 
 use super::record::Record;
-use super::{SessionEvent, SessionNews, Shared, id_of, takes_priming, unavailable};
+use super::{SessionEvent, SessionNews, Shared, unavailable};
 use crate::cluster::{Change, Position};
-use crate::http_server::events::{EventStream, frame, priming};
+use crate::http_server::events::{EventStream, Source, frame, priming};
 use crate::http_server::response::Refusal;
 use crate::http_server::sessions::InUse;
 use crate::{Sender, Service, SessionId};
@@ -71,7 +71,7 @@ impl Shared {
         record: Record,
         last_seen: Option<&str>,
     ) -> Result<EventStream, Refusal> {
-        let (id, last_seen) = (id_of(&session), last_seen.and_then(position_in));
+        let (id, last_seen) = (session.id(), last_seen.and_then(position_in));
         let joined_at = self.cluster.joined_at().await.map_err(unavailable)?;
         let news = SessionNews { session: id, event: SessionEvent::ChannelOpened };
         let opened_at =
@@ -82,7 +82,7 @@ impl Shared {
         let resources = record.resources;
         let mut channel = Channel { sender, resources, opened_at, heard_through, events };
         let mut opening = Vec::new();
-        if last_seen.is_none() && takes_priming(&session) {
+        if last_seen.is_none() && session.takes_priming() {
             opening.extend(priming(format_args!("{STREAM_NAME}{opened_at}")).bytes());
         }
 
@@ -97,7 +97,7 @@ impl Shared {
             state.insert(id, channel);
         }
         let guard = Closes { shared: self.clone(), session, opened_at };
-        Ok(EventStream::fed(receiver, opening.into(), guard, self.keep_alive))
+        Ok(EventStream::new(Source::Fed(receiver), opening, self.keep_alive).holding(guard))
     }
 }
 
@@ -272,7 +272,7 @@ struct Closes {
 
 impl Drop for Closes {
     fn drop(&mut self) {
-        let (mut state, id) = (self.shared.channels.0.lock(), id_of(&self.session));
+        let (mut state, id) = (self.shared.channels.0.lock(), self.session.id());
         if state.open.get(&id).is_some_and(|channel| channel.opened_at == self.opened_at) {
             state.remove(id);
         }

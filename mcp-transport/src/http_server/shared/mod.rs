@@ -16,7 +16,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use http::{Method, StatusCode};
+use http::StatusCode;
 use http_body::Body;
 use serde::{Deserialize, Serialize};
 use tandem_mcp_core::rpc::Message;
@@ -25,14 +25,12 @@ use tandem_mcp_core::{RequestId, RpcError};
 use self::channels::Channels;
 use super::Http;
 use super::endpoint::Endpoint;
-use super::headers;
-use super::media::{Accepts, not_acceptable};
-use super::response::{self, Refusal, Response};
+use super::events::EventStream;
+use super::response::{Refusal, Response};
 use super::sessions::{HttpSession, InUse, no_such_session};
-use super::streamable::headers_of;
 use crate::cluster::{Change, Cluster, Origin};
-use crate::header_names::{LAST_EVENT_ID, SESSION_ID};
-use crate::{Error, Scope, Service, SessionId, TransportContext};
+use crate::header_names::LAST_EVENT_ID;
+use crate::{Error, Service, SessionId, TransportContext};
 
 /// How long an instance keeps the replica of a session that has gone quiet there.
 pub(super) const REPLICA_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -45,7 +43,6 @@ pub(super) struct Shared {
     last_number: AtomicU64,
     answers: answers::Budget,
     channels: Channels,
-    pub(super) sse_openings: sse::Openings,
 }
 
 /// What all instances are told about one session.
@@ -80,7 +77,6 @@ impl Shared {
             last_number: AtomicU64::new(0),
             answers: answers::Budget::default(),
             channels: Channels::default(),
-            sse_openings: sse::Openings::default(),
         }))
     }
 
@@ -112,62 +108,56 @@ impl Shared {
         });
     }
 
-    /// Whether a request must be served in a session from the store.
-    pub(super) fn is_needed_by(endpoint: &Endpoint, transport: &TransportContext) -> bool {
-        let revision = headers::revision(headers_of(transport), endpoint.service.revisions());
-        !endpoint.config.stateless
-            && headers_of(transport).contains_key(SESSION_ID)
-            && revision.ok().flatten().is_none_or(|revision| revision.has_handshake())
-    }
-
-    /// Serves a request that names a session.
-    pub(super) async fn serve(
+    /// Serves a POST that names a session.
+    pub(super) async fn post(
         self: &Arc<Self>,
         endpoint: &Endpoint,
-        method: Method,
         transport: TransportContext,
         body: impl Body<Error: Display>,
     ) -> Result<Response, Refusal> {
         let found = match self.load(endpoint, &transport).await {
-            Err(outage) if method == Method::POST => {
+            Ok(found) => found,
+            Err(outage) => {
                 return self.rescue_answer(endpoint, &transport, body).await.ok_or(outage);
             }
-            found => found?,
         };
-        match (method, found) {
-            // `initialize` is served even if it names a session that has ended.
-            (Method::POST, found) => {
-                let response = endpoint.post(transport, body).await?;
-                if let Some((session, _)) = &found {
-                    Self::confirm_answers(&response, session).await;
-                }
-                Ok(response)
-            }
-            (Method::GET | Method::DELETE, None) => Err(no_such_session()),
-            (Method::GET, _) if !Accepts::of(headers_of(&transport)).events => {
-                Err(not_acceptable("text/event-stream"))
-            }
-            (Method::GET, Some((session, record))) => {
-                let last_seen = transport.header(LAST_EVENT_ID.as_str()).map(str::to_owned);
-                let stream = match last_seen.as_deref() {
-                    Some(id) if !channels::is_event_id(id) => self.resume(session, id).await,
-                    last_seen => {
-                        let scope = Scope::Session(session.session.clone());
-                        let sender = endpoint.sender(transport, scope);
-                        let service = &*endpoint.service;
-                        self.open_channel(service, sender, session, record, last_seen).await
-                    }
-                };
-                stream.map(response::events)
-            }
-            (Method::DELETE, Some((session, _))) => {
-                self.cluster.remove(&record::key(id_of(&session))).await.map_err(unavailable)?;
-                self.announce(id_of(&session), SessionEvent::Ended);
-                endpoint.sessions.end(&session);
-                Ok(response::empty(StatusCode::OK))
-            }
-            _ => Err(Refusal::wrong_method("POST")),
+        // `initialize` is served even if it names a session that has ended.
+        let response = endpoint.post(transport, body).await?;
+        if let Some((session, _)) = &found {
+            Self::confirm_answers(&response, session).await;
         }
+        Ok(response)
+    }
+
+    /// Opens the session's channel, or resumes one of its streams.
+    pub(super) async fn get(
+        self: &Arc<Self>,
+        endpoint: &Endpoint,
+        transport: TransportContext,
+    ) -> Result<EventStream, Refusal> {
+        let (session, record) =
+            self.load(endpoint, &transport).await?.ok_or_else(no_such_session)?;
+        match transport.header(LAST_EVENT_ID.as_str()) {
+            Some(id) if !channels::is_event_id(id) => self.resume(session, id).await,
+            last_seen => {
+                let sender = endpoint.sender_in(&session, transport.clone());
+                let opening =
+                    self.open_channel(&*endpoint.service, sender, session, record, last_seen);
+                Ok(opening.await?.expiring_with(transport.principal()))
+            }
+        }
+    }
+
+    /// Ends a session for all other instances, and gives its replica on this one.
+    pub(super) async fn delete(
+        self: &Arc<Self>,
+        endpoint: &Endpoint,
+        transport: &TransportContext,
+    ) -> Result<InUse, Refusal> {
+        let (session, _) = self.load(endpoint, transport).await?.ok_or_else(no_such_session)?;
+        self.cluster.remove(&record::key(session.id())).await.map_err(unavailable)?;
+        self.announce(session.id(), SessionEvent::Ended);
+        Ok(session)
     }
 
     fn announce(&self, session: SessionId, event: SessionEvent) {
@@ -200,8 +190,8 @@ impl Shared {
             let check = |replica: Arc<HttpSession>| {
                 let (shared, endpoint) = (&self, &endpoint);
                 async move {
-                    if let Ok(None) = shared.renew(id_of(&replica)).await {
-                        shared.channels.close(id_of(&replica));
+                    if let Ok(None) = shared.renew(replica.id()).await {
+                        shared.channels.close(replica.id());
                         endpoint.sessions.end(&replica);
                     }
                 }
@@ -228,15 +218,6 @@ impl Drop for Endpoint {
             shared.channels.close_all();
         }
     }
-}
-
-fn id_of(session: &HttpSession) -> SessionId {
-    session.session.id().expect("an HTTP session has an id")
-}
-
-/// Whether the session's client can take an event without data.
-fn takes_priming(session: &InUse) -> bool {
-    session.session.handshake().is_some_and(|handshake| handshake.revision.has_stream_polling())
 }
 
 fn unavailable(cause: Error) -> Refusal {

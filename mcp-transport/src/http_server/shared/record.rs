@@ -9,7 +9,7 @@ use tandem_mcp_core::rpc::Message;
 use tandem_mcp_core::{RawJson, RawObject, RequestId, Revision, RpcError};
 use tokio::sync::watch;
 
-use super::{SessionEvent, SessionNews, Shared, id_of, outage, unavailable};
+use super::{SessionEvent, SessionNews, Shared, outage, unavailable};
 use crate::header_names::SESSION_ID;
 use crate::http_server::endpoint::Endpoint;
 use crate::http_server::response::Refusal;
@@ -69,7 +69,7 @@ impl Shared {
             log_severity: session.session.log_severity(),
             resources: BTreeSet::new(),
         };
-        let id = id_of(session);
+        let id = session.id();
         self.cluster.put(&key(id), &record, self.idle_timeout).await.map_err(unavailable)?;
         Ok(id)
     }
@@ -96,7 +96,7 @@ impl Shared {
         };
         let name = id.to_string();
         let session = sessions.get(&name, transport).or_else(|_| {
-            let replica = HttpSession::open(self.replica(id, transport), transport);
+            let replica = HttpSession::open(self.replica(id, transport), transport, None);
             let (capabilities, client_info) =
                 (record.capabilities.clone(), record.client_info.clone());
             replica.session.shake_hands(Handshake { revision, capabilities, client_info });

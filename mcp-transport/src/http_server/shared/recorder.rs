@@ -4,7 +4,6 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,9 +15,9 @@ use tandem_mcp_core::rpc::Message;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Shared, id_of, takes_priming};
+use super::Shared;
 use crate::cluster::{Position, RETRY_PAUSE};
-use crate::http_server::events::{EventStream, frame, priming, retry_after};
+use crate::http_server::events::{EventStream, Source, numbered, priming, retry_after};
 use crate::http_server::exchange::Exchange;
 use crate::http_server::sessions::InUse;
 use crate::queue::Taken;
@@ -42,11 +41,6 @@ pub(super) struct Entry {
 /// The keys of a stream's log, and of the record in which its reader says how far it has got.
 pub(super) fn keys(session: SessionId, stream: &str) -> (String, String) {
     (format!("stream:{session}:{stream}"), format!("reader:{session}:{stream}"))
-}
-
-pub(super) fn events(stream: &str, first: u64, messages: &[Message]) -> Bytes {
-    let mut numbers = first..;
-    frame(messages, |out| _ = writeln!(out, "id: {stream}-{}", numbers.next().unwrap_or(first)))
 }
 
 struct Recorder {
@@ -84,8 +78,8 @@ impl Shared {
     ) -> EventStream {
         let (name, (queue, calls)) = (self.unique_name(), exchange.hand_over());
         let (connection, receiver) = mpsc::channel(1);
-        let primer = takes_priming(&session).then(|| priming(format_args!("{name}-0")));
-        let (log, reader) = keys(id_of(&session), &name);
+        let primer = session.takes_priming().then(|| priming(format_args!("{name}-0")));
+        let (log, reader) = keys(session.id(), &name);
         let recorder = Recorder {
             shared: self.clone(),
             name,
@@ -108,7 +102,7 @@ impl Shared {
             }
             drop(session);
         });
-        EventStream::fed(receiver, Bytes::new(), (), self.keep_alive)
+        EventStream::new(Source::Fed(receiver), Bytes::new(), self.keep_alive)
     }
 }
 
@@ -121,7 +115,7 @@ impl Recorder {
         mut taken: Taken,
     ) -> Option<()> {
         loop {
-            let mut chunk = events(&self.name, self.next_event, &taken.messages);
+            let mut chunk = numbered(&self.name, self.next_event, &taken.messages);
             if let Some(primer) = primer.take() {
                 chunk = [primer.as_bytes(), &chunk].concat().into();
             }

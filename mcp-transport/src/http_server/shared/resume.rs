@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
 use tandem_mcp_core::rpc::Message;
 use tandem_mcp_core::{RequestId, RpcError};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use super::recorder::{Entry, events, keys};
-use super::{Shared, id_of, unavailable};
+use super::recorder::{Entry, keys};
+use super::{Shared, unavailable};
 use crate::Error;
 use crate::cluster::{InstanceId, Position};
-use crate::http_server::events::{EventStream, frame};
+use crate::http_server::events::{EventStream, Source, frame, numbered};
 use crate::http_server::response::Refusal;
+use crate::http_server::resumable::not_kept;
 use crate::http_server::sessions::InUse;
 
 /// The log is polled, since a wait in the store would take a connection for each stream.
@@ -41,13 +41,8 @@ impl Shared {
         session: InUse,
         last_seen: &str,
     ) -> Result<EventStream, Refusal> {
-        let gone = || {
-            let problem =
-                "The events after this Last-Event-ID are not kept: the resume_window has passed";
-            Refusal::new(StatusCode::GONE, problem)
-        };
-        let (name, writer, next_event) = parse(last_seen).ok_or_else(gone)?;
-        let (log, record) = keys(id_of(&session), &name);
+        let (name, writer, next_event) = parse(last_seen).ok_or_else(not_kept)?;
+        let (log, record) = keys(session.id(), &name);
         let (connection, receiver) = mpsc::channel(1);
         let (shared, unanswered) = (self.clone(), Vec::new());
         let mut reader =
@@ -55,11 +50,11 @@ impl Shared {
 
         let entries = reader.read().await.map_err(unavailable)?;
         if entries.first().is_none_or(|oldest| oldest.first > next_event) {
-            return Err(gone());
+            return Err(not_kept());
         }
         // Should the store fail, the stream just ends, and the client resumes it again.
         self.cluster.spawn(async move { _ = reader.run(writer, entries).await });
-        Ok(EventStream::fed(receiver, Bytes::new(), session, self.keep_alive))
+        Ok(EventStream::new(Source::Fed(receiver), Bytes::new(), self.keep_alive).holding(session))
     }
 }
 
@@ -120,7 +115,7 @@ impl Reader {
         let Some(seen) = self.next_event.checked_sub(entry.first) else { return false };
         self.unanswered = entry.unanswered;
         let new = entry.messages.get(seen as usize..).unwrap_or_default();
-        let chunk = events(&self.name, self.next_event, new);
+        let chunk = numbered(&self.name, self.next_event, new);
         self.next_event += new.len() as u64;
         (new.is_empty() || self.connection.send(chunk).await.is_ok()) && !entry.last
     }

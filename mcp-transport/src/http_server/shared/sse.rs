@@ -1,16 +1,14 @@
 //! HTTP+SSE posts that land on another instance than their stream. The session ends with that
 //! stream, so it stays on its instance, and the posts are sent there.
 
-use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Weak;
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, COOKIE, PROXY_AUTHORIZATION};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tandem_mcp_core::{JsonObject, RpcError};
+use tandem_mcp_core::RpcError;
 
 use super::{Shared, unavailable};
 use crate::cluster::InstanceId;
@@ -18,30 +16,20 @@ use crate::http_server::endpoint::Endpoint;
 use crate::http_server::response::Refusal;
 use crate::http_server::sessions::no_such_session;
 use crate::http_server::streamable::headers_of;
+use crate::principal::Identity;
 use crate::{ErrorKind, Principal, SessionId, TransportContext};
 
 const TOPIC: &str = "sse";
 /// These stay out of the store. Handlers see those of the request that opened the stream.
 const CREDENTIALS: [HeaderName; 3] = [AUTHORIZATION, COOKIE, PROXY_AUTHORIZATION];
 
-/// The requests that opened the streams here. They lend their extensions, which cannot travel.
-pub(in crate::http_server) type Openings = Mutex<HashMap<SessionId, TransportContext>>;
-
 #[derive(Serialize, Deserialize)]
 struct Post {
     session: SessionId,
-    caller: Option<Caller>,
+    caller: Option<Identity>,
     peer: Option<SocketAddr>,
     headers: Vec<(String, String)>,
     body: String,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Caller {
-    id: String,
-    issuer: Option<String>,
-    scopes: Vec<String>,
-    claims: JsonObject,
 }
 
 /// The status and the error of a refusal.
@@ -61,7 +49,7 @@ impl Shared {
         };
         let post = Post {
             session: SessionId::parse(session).ok_or_else(no_such_session)?,
-            caller: transport.principal().map(Caller::of),
+            caller: transport.principal().map(|caller| caller.identity().clone()),
             peer: transport.peer_addr(),
             headers: headers.filter_map(as_text).collect(),
             body: String::from_utf8(body.into()).map_err(|error| {
@@ -96,7 +84,7 @@ impl Shared {
 }
 
 async fn deliver(endpoint: Option<&Endpoint>, post: Post) -> Result<(), Refusal> {
-    let opening = || endpoint?.shared.as_ref()?.sse_openings.lock().get(&post.session).cloned();
+    let opening = || Some(endpoint?.sessions.peek(post.session)?.sse.as_ref()?.opened_by.clone());
     let (endpoint, opening) = endpoint.zip(opening()).ok_or_else(no_such_session)?;
     let mut headers = HeaderMap::new();
     for (name, value) in post.headers {
@@ -106,27 +94,11 @@ async fn deliver(endpoint: Option<&Endpoint>, post: Post) -> Result<(), Refusal>
     }
     let credentials = headers_of(&opening).iter().filter(is_credential);
     headers.extend(credentials.map(|(name, value)| (name.clone(), value.clone())));
-    let caller = post.caller.map(Caller::into_principal);
+    let caller = post.caller.map(Principal::of);
     let transport = opening.for_later_request(headers, caller, post.peer);
     endpoint.take_sse_post(&post.session.to_string(), transport, post.body.into()).await
 }
 
 fn is_credential((name, value): &(&HeaderName, &HeaderValue)) -> bool {
     CREDENTIALS.contains(name) || value.is_sensitive()
-}
-
-impl Caller {
-    fn of(principal: &Principal) -> Self {
-        Self {
-            id: principal.id().to_owned(),
-            issuer: principal.issuer().map(str::to_owned),
-            scopes: principal.scopes().to_vec(),
-            claims: principal.claims().clone(),
-        }
-    }
-
-    fn into_principal(self) -> Principal {
-        let principal = Principal::new(self.id).with_scopes(self.scopes).with_claims(self.claims);
-        self.issuer.into_iter().fold(principal, Principal::with_issuer)
-    }
 }

@@ -1,6 +1,8 @@
 //! The [HTTP+SSE](https://modelcontextprotocol.io/specification/2024-11-05/basic/transports#http-with-sse)
 //! transport: one stream carries all that the server sends, and the session ends with it.
 
+mod stream;
+
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -9,17 +11,19 @@ use futures_util::FutureExt;
 use http::{Method, StatusCode};
 use http_body::Body;
 use tandem_mcp_core::rpc::{Frame, Request};
+use tokio::task::JoinSet;
 
+pub(super) use self::stream::SseStream;
 use super::endpoint::Endpoint;
-use super::events::EventStream;
+use super::events::{EventStream, Source};
 use super::exchange::Exchange;
-use super::media::{Accepts, not_acceptable};
+use super::media::check_accepts_events;
 use super::response::{self, Refusal, Response};
 use super::service::Head;
 use super::sessions::{HttpSession, InUse};
 use crate::cluster::InstanceId;
 use crate::intake::{Intake, receive};
-use crate::{Queue, Scope, Sender, Session, SessionId, TransportContext, TransportKind};
+use crate::{Principal, Queue, Sender, Session, SessionId, TransportContext, TransportKind};
 
 const SESSION_PARAMETER: &str = "sessionId=";
 const INSTANCE_PARAMETER: &str = "instance=";
@@ -42,31 +46,29 @@ impl Endpoint {
     }
 
     fn open_sse(self: &Arc<Self>, head: Head) -> Result<Response, Refusal> {
-        if !Accepts::of(&head.parts.headers).events {
-            return Err(not_acceptable("text/event-stream"));
-        }
+        check_accepts_events(&head.parts.headers)?;
         let queue = Arc::new(Queue::with_patience(self.service.limits().write_timeout));
         let mut session = Session::with_id(SessionId::random());
         session.on_stateless_server = self.config.stateless;
         session.set_channel(queue.clone());
         let transport = head.into_context(TransportKind::Sse);
-        let session = HttpSession::open(session, &transport);
+        let stream = SseStream::new(queue.clone(), transport.clone());
+        let session = HttpSession::open(session, &transport, Some(stream));
         let id = self.sessions.insert(&session)?;
 
         // Only a query, so that the client posts to the URL it knows, behind whatever prefix.
         let mut query = format!("{SESSION_PARAMETER}{id}");
         if let Some(shared) = &self.shared {
-            shared.sse_openings.lock().insert(id, transport);
             query += &format!("&{INSTANCE_PARAMETER}{}", shared.cluster.instance());
         }
         let opening = format!("event: endpoint\ndata: ?{query}\n\n");
-        let guard = EndsSession { endpoint: self.clone(), session };
-        Ok(response::events(EventStream::plain(
-            queue,
-            opening.into(),
-            guard,
-            self.config.keep_alive,
-        )))
+        let mut expiring = JoinSet::new();
+        if transport.principal().and_then(Principal::expiry).is_some() {
+            expiring.spawn(stream::end_at_expiry(session.clone()));
+        }
+        let guard = (EndsSession { endpoint: self.clone(), session }, expiring);
+        let stream = EventStream::new(Source::Plain(queue), opening, self.config.keep_alive);
+        Ok(response::events(stream.holding(guard)))
     }
 
     async fn post_sse(
@@ -99,19 +101,20 @@ impl Endpoint {
         bytes: Bytes,
     ) -> Result<(), Refusal> {
         let limits = self.service.limits();
-        let session = self.sessions.get(id, &transport)?.session.clone();
-        let channel = session.channel().expect("the session opened with its stream");
-        channel.holds_less_than(limits.message_size).await;
+        let session = self.sessions.get(id, &transport)?;
+        let stream = SseStream::of(&session);
+        stream.renew(&transport)?;
+        stream.queue.holds_less_than(limits.message_size).await;
 
-        let sender = self.sender(transport, Scope::Session(session));
+        let sender = self.sender_in(&session, transport);
         let frame = match Frame::decode(bytes, limits.json_depth) {
             Ok(Frame::Request(request)) if self.config.authenticator.is_some() => {
-                return self.start_or_challenge(&sender, request, channel);
+                return self.start_or_challenge(&sender, request, stream);
             }
             frame => frame,
         };
         let refusal = frame.as_ref().err().map(|bad| Refusal::from(bad.error.clone()));
-        receive(&self.service, &sender, frame, &channel);
+        receive(&self.service, &sender, frame, &stream.queue);
         refusal.map_or(Ok(()), Err)
     }
 
@@ -120,15 +123,16 @@ impl Endpoint {
         &self,
         sender: &Sender,
         request: Request,
-        channel: Arc<Queue>,
+        stream: &SseStream,
     ) -> Result<(), Refusal> {
-        let id = request.id.clone();
+        let (id, channel, relaying) =
+            (request.id.clone(), stream.queue.clone(), stream.relays.subscribe());
         let exchange = Exchange::start(&Intake { service: &self.service, sender }, request, true);
         let first = exchange.take().now_or_never().unwrap_or_default();
         self.check_scope(&first).map_err(|refusal| refusal.answering(Some(&id)))?;
         first.messages.into_iter().for_each(|message| _ = channel.push(message));
         tokio::spawn(async move {
-            let exchange = exchange;
+            let (exchange, _relaying) = (exchange, relaying);
             while let Some(messages) = exchange.queue.next_batch().await {
                 messages.into_iter().for_each(|message| _ = channel.push(message));
                 channel.room().await;
@@ -146,8 +150,5 @@ struct EndsSession {
 impl Drop for EndsSession {
     fn drop(&mut self) {
         self.endpoint.sessions.end(&self.session);
-        if let Some((shared, id)) = self.endpoint.shared.as_ref().zip(self.session.session.id()) {
-            shared.sse_openings.lock().remove(&id);
-        }
     }
 }

@@ -1,0 +1,120 @@
+//! Open streams, when the credentials that opened them expire.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::Value;
+use tandem_mcp::cluster::MemoryStore;
+use tandem_mcp::prelude::*;
+use tandem_mcp::{Authenticator, Denial, async_trait};
+
+use crate::support::*;
+
+/// With a token that lasts this long from each request on.
+fn with_token(web: &Web, seconds: u64) -> Web {
+    let expiry = SystemTime::now() + Duration::from_secs(seconds);
+    web.principal(Principal::new("ada").with_expiry(expiry))
+}
+
+fn follow() -> Value {
+    request(1, "resources/subscribe", json!({"uri": "notes://a"}))
+}
+
+fn update() -> Value {
+    json!({"params": {"uri": "notes://a"}})
+}
+
+fn alone_and_shared() -> [Http; 2] {
+    [Http::default(), Http::default().store(MemoryStore::default())]
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sessions_stream_ends_and_a_fresh_token_resumes_it() {
+    for http in alone_and_shared() {
+        let server = server().0;
+        let web = with_token(&Web::to(&server, http), 100).session(HANDSHAKE).await;
+        web.post(follow()).await;
+        let mut channel = web.get().await;
+        // Once from the start, and once resumed.
+        for _ in 0..2 {
+            pass(80).await;
+            server.resource_updated("notes://a");
+            channel.next().await.like(update());
+            pass(21).await;
+            server.resource_updated("notes://a");
+            pass(1).await;
+            assert_eq!(channel.message().await, None);
+
+            channel = with_token(&web, 100).with("last-event-id", &channel.last_id).get().await;
+            channel.next().await.like(update());
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_calls_stream_goes_on_to_its_reply() {
+    for http in alone_and_shared() {
+        let web = with_token(&Web::to(&server().0, http), 10).session(HANDSHAKE).await;
+        let slow = |id| call(id, "steps", json!({"count": 2, "ms": 20_000}));
+        let (whole, mut broken) = (web.post(slow(1)).await, web.post(slow(2)).await);
+        broken.next().await;
+        let resuming = web.with("last-event-id", &broken.last_id);
+        drop(broken);
+        resuming.get().await.rest().await.like(json!([{}, {"id": 2, "error": null}]));
+        whole.rest().await.like(json!([{}, {}, {"id": 1, "error": null}]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn listening_ends() {
+    let server = server().0;
+    let wanted = json!({"notifications": {"resourceSubscriptions": ["notes://a"]}});
+    let web = with_token(&Web::to(&server, Http::default()), 100);
+    let stream = web.newest(request(1, "subscriptions/listen", wanted)).await;
+    for seconds in [80, 21] {
+        pass(seconds).await;
+        server.resource_updated("notes://a");
+    }
+    stream.rest().await.like(json!([{}, update(), {"id": 1, "error": null}]));
+}
+
+/// Takes the principal that the request has. With any authenticator, replies take another way.
+struct Trusting;
+
+#[async_trait]
+impl Authenticator for Trusting {
+    async fn authenticate(&self, request: &http::request::Parts) -> Result<Principal, Denial> {
+        request.extensions.get().cloned().ok_or(Denial::Missing)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn http_with_sse_lasts_as_long_as_a_posts_token_and_then_carries_only_replies() {
+    for http in [Http::default(), Http::default().authenticator(Trusting)] {
+        let server = server().0;
+        let web = Web::direct(server.sse_service(http)).at("/sse");
+        let mut stream = with_token(&web, 100).get().await;
+        let opening = stream.event().await.unwrap();
+        let endpoint = web.at(opening.strip_prefix("event: endpoint\ndata: ").unwrap());
+        for request in [initialize("2024-11-05"), follow()] {
+            with_token(&endpoint, 200).post(request).await;
+            stream.next().await;
+        }
+        pass(180).await;
+        server.resource_updated("notes://a");
+        stream.next().await.like(update());
+
+        // A notice waits while a call keeps the stream open, until a token is shown that is good.
+        with_token(&endpoint, 10).post(call(2, "sleep", json!({"ms": 100_000}))).await;
+        pass(30).await;
+        server.resource_updated("notes://a");
+        with_token(&endpoint, 0).post(request(3, "ping", json!({}))).await;
+        stream.next().await.like(json!({"id": 3}));
+        with_token(&endpoint, 10).post(notification("acme/note", json!({}))).await;
+        stream.next().await.like(update());
+
+        pass(30).await;
+        server.resource_updated("notes://a");
+        stream.rest().await.like(json!([text("awake")]));
+        assert_eq!(with_token(&endpoint, 100).post(follow()).await.status, 404);
+    }
+}
