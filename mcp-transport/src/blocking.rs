@@ -1,8 +1,10 @@
 //! The one way in which blocking code waits for async code.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::task::{Context, Poll, Waker};
 
 use tokio::runtime::Handle;
+use tokio::task::coop::poll_proceed;
 
 use crate::{Error, ErrorKind};
 
@@ -10,8 +12,8 @@ use crate::{Error, ErrorKind};
 ///
 /// `instead` names the async counterpart of what the user called.
 pub fn block_on<F: Future>(runtime: &Handle, instead: &str, work: F) -> Result<F::Output, Error> {
-    // Tokio tells whether a thread may block only by panicking.
-    if catch_unwind(AssertUnwindSafe(|| runtime.block_on(async {}))).is_err() {
+    // Code under `unconstrained` has no budget, and of that tokio tells only by panicking.
+    if has_task_budget() || catch_unwind(AssertUnwindSafe(|| runtime.block_on(async {}))).is_err() {
         let problem = format!(
             "a blocking call was made from async code; use {instead} there, or move the call to \
              `tokio::task::spawn_blocking`"
@@ -19,4 +21,38 @@ pub fn block_on<F: Future>(runtime: &Handle, instead: &str, work: F) -> Result<F
         return Err(Error::new(ErrorKind::Usage, problem));
     }
     Ok(runtime.block_on(work))
+}
+
+/// Tokio gives async code a budget, of at most 255 steps, and gives none to code that may block.
+fn has_task_budget() -> bool {
+    let mut cx = Context::from_waker(Waker::noop());
+    // Dropping this puts back all that is spent after it.
+    let Poll::Ready(_refund) = poll_proceed(&mut cx) else { return true };
+    (0..u8::MAX).any(|_| poll_proceed(&mut cx).map(|step| step.made_progress()).is_pending())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::task::coop::{has_budget_remaining, unconstrained};
+    use tokio::task::{block_in_place, spawn_blocking};
+
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+    async fn async_code_is_told_from_blocking_code_without_a_panic() {
+        let look = || async { (has_task_budget(), has_budget_remaining()) };
+        assert_eq!(look().await, (true, true));
+        assert_eq!(tokio::spawn(look()).await.unwrap(), (true, true));
+
+        assert!(!block_in_place(has_task_budget));
+        assert!(!tokio::spawn(async { block_in_place(has_task_budget) }).await.unwrap());
+        assert!(!spawn_blocking(has_task_budget).await.unwrap());
+        assert!(!std::thread::spawn(has_task_budget).join().unwrap());
+    }
+
+    #[tokio::test]
+    async fn async_code_without_a_budget_is_refused_too() {
+        let outcome = unconstrained(async { block_on(&Handle::current(), "it", async {}) }).await;
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Usage);
+    }
 }
