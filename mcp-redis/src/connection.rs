@@ -80,8 +80,10 @@ impl Connections {
         if hello.get("mode") != Some(&Value::BulkString(b"cluster".into())) {
             return Ok(single);
         }
-        // The few retries follow a key that has moved.
+        // The few retries follow a key that has moved. They also repeat a command whose connection
+        // broke, so an entry may be added twice.
         let cluster = ClusterClient::builder([info]).tcp_settings(tcp).retries(3);
+        let cluster = cluster.connection_timeout(options.timeout);
         let cluster = trusted.into_iter().fold(cluster, |cluster, trusted| cluster.certs(trusted));
         Ok(Self::to(Server::Cluster(Arc::new(cluster.build().map_err(unusable)?)), options))
     }

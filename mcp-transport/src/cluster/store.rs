@@ -28,7 +28,8 @@ pub trait Store: Send + Sync + 'static {
 
     /// Adds an entry to a log, which then lasts for `lifetime` from now.
     ///
-    /// Positions go on growing even after the log has expired.
+    /// Positions go on growing even after the log has expired. A store that retries may add the
+    /// entry twice.
     async fn append(&self, key: &str, entry: Bytes, lifetime: Duration) -> Result<Position, Error>;
 
     /// The entries of a log that follow `after`, in order; of many, only the first so many.
