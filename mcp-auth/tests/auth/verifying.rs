@@ -251,3 +251,26 @@ async fn a_server_in_axum_serves_its_metadata_too() {
     });
     assert_eq!(name_at(OAuth::new(format!("{}/mcp", origin.await)).open_with(browse)).await, "ada");
 }
+
+#[tokio::test]
+async fn a_caller_expires_when_its_token_stops_being_accepted() {
+    let (issuer, resource) = (Issuer::start().await, "https://notes.example");
+    let exp = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 1000;
+    let claims = json!({"active": true, "aud": resource, "sub": "ada", "exp": exp});
+    issuer.answer("/introspect", 200, claims);
+    let protection = || ResourceServer::new(resource);
+    let asking = Introspection::new(&issuer.url, "notes", "secret");
+    for (protection, token) in [
+        (
+            protection().accept(Jwt::issued_by(&issuer.url)),
+            issuer.token(resource, json!({"exp": exp})),
+        ),
+        (protection().accept(asking), "opaque".to_owned()),
+    ] {
+        let request = http::Request::get("/").header("authorization", format!("Bearer {token}"));
+        let caller = protection.authenticate(&request.body(()).unwrap().into_parts().0).await;
+        let expiry = caller.unwrap().expiry().unwrap().duration_since(std::time::UNIX_EPOCH);
+        // With the leeway for clocks, and from a time in whole seconds.
+        assert!((30..=31).contains(&(expiry.unwrap().as_secs() - exp)));
+    }
+}
