@@ -137,17 +137,18 @@ impl HttpClient {
         usable.then_some(proxy).ok_or_else(|| Error::new(ErrorKind::Usage, problem))
     }
 
+    /// The connector's own timeout leaves out the lookup, a proxy's tunnel and TLS.
     pub(super) async fn connect(
         &self,
         origin: &Uri,
         proxy: Option<&Intercept>,
     ) -> Result<Box<dyn Io>, BoxError> {
-        let given = self.addresses.clone().filter(|_| proxy.is_none());
-        let mut tcp = HttpConnector::new_with_resolver(Resolver { given });
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(Duration::from_secs(60)));
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, self.open(origin, proxy)).await;
+        connected.map_err(|_| format!("there was no connection within {CONNECT_TIMEOUT:?}"))?
+    }
+
+    async fn open(&self, origin: &Uri, proxy: Option<&Intercept>) -> Result<Box<dyn Io>, BoxError> {
+        let mut tcp = tcp(self.addresses.clone().filter(|_| proxy.is_none()));
         let first_hop = proxy.map_or(origin, Intercept::uri).clone();
         if !is_https(origin) && !is_https(&first_hop) {
             return Ok(Box::new(tcp.call(first_hop).await?));
@@ -176,6 +177,16 @@ impl HttpClient {
         }
         SYSTEM.get_or_try_init(|| async { tokio::task::spawn_blocking(load).await? }).await.cloned()
     }
+}
+
+fn tcp(given: Option<Arc<[IpAddr]>>) -> HttpConnector<Resolver> {
+    let mut tcp = HttpConnector::new_with_resolver(Resolver { given });
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_keepalive(Some(Duration::from_secs(60)));
+    // It is divided among a name's addresses, so that each gets its turn.
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    tcp
 }
 
 #[derive(Clone)]
@@ -225,6 +236,14 @@ impl fmt::Debug for HttpClient {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn small_writes_are_not_delayed() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let stream = tcp(None).call(url.parse().unwrap()).await.unwrap();
+        assert!(stream.inner().nodelay().unwrap());
+    }
 
     #[test]
     fn proxy_variables_hold_for_all_but_loopback() {

@@ -81,15 +81,9 @@ async fn accept(listener: TcpListener, endpoint: Arc<Endpoint>) {
     let (graceful, mut connections) = (GracefulShutdown::new(), JoinSet::new());
     loop {
         tokio::select! {
-            accepted = listener.accept() => match accepted {
-                Ok((stream, peer)) => {
-                    connections.spawn(serve(stream, peer, endpoint.clone(), graceful.watcher()));
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "a connection could not be accepted");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            },
+            (stream, peer) = next_connection(&listener) => {
+                connections.spawn(serve(stream, peer, endpoint.clone(), graceful.watcher()));
+            }
             Some(_) = connections.join_next() => {}
             () = endpoint.closing.raised() => break,
         }
@@ -106,9 +100,23 @@ async fn accept(listener: TcpListener, endpoint: Arc<Endpoint>) {
     join_all(others.chain([&endpoint.service]).map(|it| it.let_handlers_finish())).await;
 }
 
+async fn next_connection(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                _ = stream.set_nodelay(true);
+                return (stream, peer);
+            }
+            Err(error) => {
+                tracing::warn!(%error, "a connection could not be accepted");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
 async fn serve(stream: TcpStream, peer: SocketAddr, endpoint: Arc<Endpoint>, graceful: Watcher) {
     let read_timeout = endpoint.config.read_timeout;
-    _ = stream.set_nodelay(true);
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(read_timeout);
     http.http2().timer(TokioTimer::new()).keep_alive_interval(read_timeout);
@@ -120,5 +128,17 @@ async fn serve(stream: TcpStream, peer: SocketAddr, endpoint: Arc<Endpoint>, gra
     let connection = http.serve_connection(TokioIo::new(stream), service_fn(answer));
     if let Err(error) = graceful.watch(connection).await {
         tracing::debug!(%error, %peer, "a connection broke");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn small_writes_are_not_delayed() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        assert!(next_connection(&listener).await.0.nodelay().unwrap());
     }
 }

@@ -72,6 +72,18 @@ async fn https_needs_a_trusted_certificate() {
 }
 
 #[tokio::test]
+async fn a_tls_handshake_that_gets_no_answer_is_given_up() {
+    let ((listener, silent), (_, trusting)) = (bind().await, secure(&Web::start().await).await);
+    let request = http::Request::get(format!("https://{silent}")).body(bytes::Bytes::new());
+    let fetching = spawn(async move { trusting.fetch(request.unwrap(), 100).await });
+    let (stream, _) = listener.accept().await.unwrap();
+    stream.readable().await.unwrap();
+    tokio::time::pause();
+    let error = crate::support::soon(fetching).await.unwrap().unwrap_err();
+    assert!(error.to_string().contains("no connection within"), "{error}");
+}
+
+#[tokio::test]
 async fn a_proxy_gets_plain_requests_whole_and_with_its_credentials() {
     let (mut proxy, origin) = (Web::start().await, Web::start().await);
     let http = HttpClient::new().proxy(format!("http://me:pw@{}", address(&proxy)));
