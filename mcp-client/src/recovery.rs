@@ -67,7 +67,9 @@ impl Client {
             tokio::time::sleep(backoff.pause()).await;
             match self.renew(expired).await {
                 Ok(_) => return,
-                Err(cause) if backoff.is_spent() => subscribers.end_all(Some(cause)),
+                Err(cause) if backoff.is_spent() || cause.is_unauthorized() => {
+                    subscribers.end_all(Some(cause))
+                }
                 Err(cause) => tracing::debug!(%cause, "the session cannot be renewed yet"),
             }
         }

@@ -68,6 +68,12 @@ impl Pending {
         }
     }
 
+    /// The id of the latest request.
+    #[cfg(feature = "http-client")]
+    pub(crate) fn last_number(&self) -> i64 {
+        self.last_id.load(Ordering::Relaxed)
+    }
+
     fn next_number(&self) -> i64 {
         self.last_id.fetch_add(1, Ordering::Relaxed) + 1
     }

@@ -123,6 +123,7 @@ impl Wire {
 
 #[cfg(feature = "http-client")]
 mod over_http {
+    use tandem_mcp_core::RequestId;
     use tandem_mcp_core::rpc::{BadFrame, Frame};
 
     use super::*;
@@ -136,6 +137,15 @@ mod over_http {
             let expired = Error::caused_by(ErrorKind::Transport, problem, SessionExpired);
             self.refuse_requests(expired.clone());
             expired
+        }
+
+        /// Fails one request, and cancels it at the server.
+        pub(crate) fn give_up(&self, id: &RequestId, cause: Error) {
+            self.session().pending().settle(id, Err(cause));
+            // The request that opens a connection is never cancelled.
+            if self.revision().is_some() {
+                self.queue().push(Message::cancellation(id));
+            }
         }
 
         /// Acts on a frame that came on the stream of `listener`'s request, or else on its own.

@@ -45,8 +45,14 @@ impl Events {
         const SLACK: usize = 64 << 10;
         let unparsed = Arc::new(AtomicUsize::new(0));
         let (count, limit) = (unparsed.clone(), limits.message_size);
+        let mut is_at_line_start = true;
         let bounded = body.into_data_stream().map(move |chunk| {
             let chunk = chunk?;
+            // The parser keeps no comments, and a quiet stream has any number of them.
+            if is_at_line_start && is_only_comments(&chunk) {
+                return Ok(chunk);
+            }
+            is_at_line_start = chunk.ends_with(b"\n");
             let before = count.fetch_add(chunk.len(), Ordering::Relaxed);
             if before > limit.saturating_add(SLACK) { Err(too_large(limit)) } else { Ok(chunk) }
         });
@@ -84,6 +90,13 @@ impl Events {
     pub(super) fn finish(self) {
         discard(self.events.map_err(unreadable));
     }
+}
+
+fn is_only_comments(chunk: &[u8]) -> bool {
+    let mut lines = chunk.split(|byte| matches!(byte, b'\n' | b'\r'));
+    chunk.starts_with(b":")
+        && chunk.ends_with(b"\n")
+        && lines.all(|line| matches!(line, [] | [b':', ..]))
 }
 
 fn unreadable(cause: sse_stream::Error) -> Error {

@@ -1,5 +1,6 @@
 //! The client's end of Streamable HTTP, HTTP+SSE and the REST binding.
 
+mod answers;
 mod authorizer;
 mod connector;
 mod endpoint;

@@ -8,13 +8,12 @@ use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use http_body_util::BodyExt;
-use tandem_mcp_core::rpc::Message;
 use tokio::time::timeout;
 use url::Position;
 
 use super::pool::{Body, Place, Pool};
 use super::{Authorizer, Challenge};
-use crate::client::{Activity, Refusal, Wire};
+use crate::client::{Activity, Refusal};
 use crate::{Error, ErrorKind};
 
 pub(super) const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -148,24 +147,4 @@ pub(super) fn discard<T: 'static>(
     if futures_util::FutureExt::now_or_never(&mut rest).is_none() {
         tokio::spawn(timeout(PATIENCE, rest));
     }
-}
-
-/// Posts the client's answers and cancellations until the wire's queue closes.
-pub(super) async fn post_queued<F: Future<Output = Result<(), Error>>>(
-    wire: &Wire,
-    post: impl Fn(Message) -> F,
-) {
-    const AT_ONCE: usize = 32;
-    const PATIENCE: Duration = Duration::from_secs(30);
-    let batches = stream::unfold((), |()| async { Some((wire.queue().next_batch().await?, ())) });
-    let post = |message| {
-        let posting = timeout(PATIENCE, post(message));
-        async {
-            let outcome = posting.await;
-            if !matches!(outcome, Ok(Ok(()))) {
-                tracing::debug!(?outcome, "an answer or a cancellation did not reach the server");
-            }
-        }
-    };
-    batches.flat_map(stream::iter).for_each_concurrent(AT_ONCE, post).await;
 }

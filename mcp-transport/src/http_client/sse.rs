@@ -10,15 +10,17 @@ use http::header::ACCEPT;
 use http::{HeaderMap, StatusCode};
 use tandem_mcp_core::rpc::Message;
 
+use super::answers::Answers;
 use super::events::{Bookmark, Events, is_event_stream};
 use super::pool::Place;
-use super::remote::{EVENT_STREAM, Remote, post_queued};
+use super::remote::{EVENT_STREAM, Remote};
 use crate::client::{Carrier, Label, Link, Sending, Wire};
 use crate::{Error, ErrorKind, Service, TransportKind};
 
 struct Sse {
     remote: Remote,
     wire: Arc<Wire>,
+    answers: Answers,
     mailbox: Place,
 }
 
@@ -38,7 +40,8 @@ pub(super) async fn link(remote: Remote, service: Arc<dyn Service>) -> Result<Li
         }
     };
     let wire = Wire::new(service, TransportKind::Sse);
-    let sse = Arc::new(Sse { remote, wire: wire.clone(), mailbox });
+    let answers = Answers::new(wire.clone(), remote.activity.clone());
+    let sse = Arc::new(Sse { remote, wire: wire.clone(), answers, mailbox });
     wire.tend(sse.clone().tend(events));
     Ok(Link::new(wire, sse))
 }
@@ -48,7 +51,7 @@ impl Sse {
         const LAST_WORDS: Duration = Duration::from_secs(2);
         let reading = async {
             while let Some(frame) = events.next_frame(&mut Bookmark::default()).await? {
-                self.wire.receive(frame, None);
+                self.answers.receive(frame, None);
             }
             Ok(())
         };
@@ -58,7 +61,7 @@ impl Sse {
         };
         let read: Result<(), Error> = tokio::select! {
             read = reading => read,
-            () = post_queued(&self.wire, |message| self.post(message)) => return,
+            () = self.answers.post_all(|message| self.post(message)) => return,
             () = stuck => return,
         };
         // The session ends with its stream, and the next request needs a new one.

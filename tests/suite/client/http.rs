@@ -108,6 +108,19 @@ async fn a_reply_that_is_none_settles_the_call_with_its_cause() {
 }
 
 #[tokio::test]
+async fn keep_alive_comments_do_not_add_up_to_the_message_size() {
+    let (client, mut web) =
+        Web::connect(builder().limits(Limits::default().message_size(2000)), NEW).await;
+    let call = spawn(client.call_tool("t", ()));
+    let (events, request) = web.next().await.stream();
+    for _ in 0..200 {
+        events.raw(format!(":{}\n\n", " ".repeat(500))).await;
+    }
+    events.send(result(&request, text(""))).await;
+    call.await.unwrap().unwrap();
+}
+
+#[tokio::test]
 async fn dropping_or_closing_ends_a_calls_connection() {
     let (client, mut web) = Web::connect(builder(), NEW).await;
     let call = spawn(client.call_tool("t", ()));

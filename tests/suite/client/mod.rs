@@ -1,5 +1,6 @@
 //! The client, against our own server and against scripted peers.
 
+mod answers;
 mod calls;
 #[cfg(target_os = "linux")]
 mod children;

@@ -156,3 +156,13 @@ async fn a_failed_renewal_is_left_to_the_next_call() {
     web.expect("tools/call").await.answer(text(""));
     call.await.unwrap().unwrap();
 }
+
+#[tokio::test]
+async fn subscribers_learn_that_their_credentials_have_run_out() {
+    let (client, mut web) = Web::connect(builder(), OLD).await;
+    let (changes, _) =
+        tokio::join!(client.list_changes(), async { drop(web.expect("GET").await.stream()) });
+    web.expect("GET").await.status(401);
+    web.expect("initialize").await.status(401);
+    assert!(changes.unwrap().next().await.unwrap().unwrap_err().is_unauthorized());
+}

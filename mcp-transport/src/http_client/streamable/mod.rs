@@ -16,8 +16,9 @@ use tandem_mcp_core::rpc::Message;
 use tandem_mcp_core::{Method, RawObject, RequestId, Revision, mirror};
 use tokio::time::timeout;
 
+use super::answers::Answers;
 use super::events::is_event_stream;
-use super::remote::{Remote, post_queued};
+use super::remote::Remote;
 use crate::client::{Carrier, Label, Link, Outgoing, Sending, Wire};
 use crate::header_names::{METHOD, NAME, PROTOCOL_VERSION, SESSION_ID};
 use crate::{Error, Service, Signal, TransportKind};
@@ -30,6 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 struct Streamable {
     remote: Remote,
     wire: Arc<Wire>,
+    answers: Answers,
     session_id: OnceLock<HeaderValue>,
     channel_wanted: Signal,
     channel_tried: Signal,
@@ -38,6 +40,7 @@ struct Streamable {
 pub(super) fn link(remote: Remote, service: Arc<dyn Service>) -> Link {
     let wire = Wire::new(service, TransportKind::Http);
     let http = Arc::new(Streamable {
+        answers: Answers::new(wire.clone(), remote.activity.clone()),
         remote,
         wire: wire.clone(),
         session_id: OnceLock::new(),
@@ -60,7 +63,7 @@ impl Streamable {
             tokio::time::sleep(PATIENCE).await;
         };
         tokio::select! {
-            () = post_queued(&self.wire, |message| self.post(None, message)) => {}
+            () = self.answers.post_all(|message| self.post(None, message)) => {}
             () = closing => {}
         }
         let expired = self.wire.ended().await.is_session_expired();

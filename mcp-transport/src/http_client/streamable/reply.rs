@@ -65,7 +65,7 @@ impl Streamable {
                 Some(Err(Error::new(ErrorKind::Protocol, problem)))
             }
             frame => {
-                self.wire.receive(frame, Some(&request.listener));
+                self.answers.receive(frame, Some((id, &request.listener)));
                 None
             }
         }

@@ -93,6 +93,10 @@ impl Streamable {
                 {
                     return drop(self.wire.expire());
                 }
+                // The credentials have run out. Subscribers learn that from a new handshake.
+                Err(error) if has_opened && error.is_unauthorized() => {
+                    return drop(self.wire.expire());
+                }
                 Err(_) if bookmark.last_id.take().is_some() => {}
                 Err(error) => return tracing::debug!(%error, "the server offers no GET stream"),
             }
@@ -103,7 +107,7 @@ impl Streamable {
     async fn read_channel(&self, events: &mut Events, at: &mut Bookmark) -> Result<(), Error> {
         loop {
             match events.next_frame(at).await {
-                Ok(Some(frame)) => self.wire.receive(frame, None),
+                Ok(Some(frame)) => self.answers.receive(frame, None),
                 Err(error) if !error.is_closed() => {
                     tracing::warn!(%error, "a message on the session's stream was lost");
                     return Err(error);

@@ -1,0 +1,84 @@
+//! Answers to a server's questions, when their POST fails.
+
+use serde_json::{Value, json};
+use tandem_mcp::{Client, Endpoint, Error, HttpTransport};
+use tokio::task::JoinHandle;
+
+use super::peers::*;
+use crate::support::soon;
+
+type Call = JoinHandle<Result<tandem_mcp::protocol::CallToolResult, Error>>;
+
+fn question() -> Value {
+    json!({"jsonrpc": "2.0", "id": "q", "method": "ping"})
+}
+
+async fn start_call(client: &Client, web: &mut Web) -> (Call, Hit) {
+    (spawn(client.call_tool("t", ())), web.expect("tools/call").await)
+}
+
+async fn expect_failure(call: Call, status: &str) {
+    let error = soon(call).await.unwrap().unwrap_err().to_string();
+    assert!(error.contains("could not be delivered") && error.contains(status), "{error}");
+}
+
+#[tokio::test]
+async fn an_answer_that_was_put_off_is_sent_again() {
+    let (client, mut web) = Web::connect(builder(), OLD).await;
+    let (call, hit) = start_call(&client, &mut web).await;
+    let (events, request) = hit.stream();
+    events.send(question()).await;
+    for status in [503, 429, 202] {
+        let answer = web.expect("POST").await;
+        assert_eq!(answer.body["id"], "q");
+        answer.status(status);
+    }
+    events.send(result(&request, text("done"))).await;
+    assert_eq!(call.await.unwrap().unwrap().text().unwrap(), "done");
+}
+
+#[tokio::test]
+async fn a_lost_answer_fails_and_cancels_its_own_call_which_is_not_sent_again() {
+    for (status, posts, cause) in
+        [(502, 1, "502"), (413, 1, "413"), (404, 1, "session"), (503, 5, "503")]
+    {
+        let (client, mut web) = Web::connect(builder(), OLD).await;
+        let (other, others_hit) = start_call(&client, &mut web).await;
+        let (call, hit) = start_call(&client, &mut web).await;
+        let (events, request) = hit.stream();
+        events.send(question()).await;
+        for _ in 0..posts {
+            web.expect("POST").await.status(status);
+        }
+        expect_failure(call, cause).await;
+        let cancellation = web.expect("notifications/cancelled").await;
+        assert_eq!(cancellation.body["params"]["requestId"], request["id"]);
+        others_hit.answer(text(""));
+        other.await.unwrap().unwrap();
+        assert!(web.is_quiet());
+    }
+}
+
+#[tokio::test]
+async fn a_lost_answer_that_names_no_call_fails_those_that_were_waiting_when_it_was_asked() {
+    let mut web = Web::start().await;
+    let endpoint = Endpoint::new(&web.url).transport(HttpTransport::Sse);
+    let connecting = spawn(builder().revisions([OLD]).connect(endpoint));
+    let (events, _) = web.expect("GET").await.stream();
+    events.raw("event: endpoint\ndata: ?s\n\n").await;
+    let hit = web.expect("initialize").await;
+    events.send(result(&hit.body, greeting(OLD))).await;
+    hit.status(202);
+    web.expect("notifications/initialized").await.status(202);
+    let client = connecting.await.unwrap().unwrap();
+
+    let (call, hit) = start_call(&client, &mut web).await;
+    hit.status(202);
+    events.send(question()).await;
+    let answer = web.expect("POST").await;
+    let (later, hit) = start_call(&client, &mut web).await;
+    answer.status(500);
+    expect_failure(call, "500").await;
+    events.send(result(&hit.body, text(""))).await;
+    later.await.unwrap().unwrap();
+}
