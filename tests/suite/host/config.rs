@@ -134,6 +134,8 @@ fn a_broken_entry_names_its_field() {
         (r#"{"command": "${KEY"}"#, "never closed"),
         (r#"{"command": "x", "env": {"A": 1, "A": 2}}"#, "`A` at line 2, column 39 stands twice"),
         (r#"{"command": "x", "type": "ws"}"#, "`type` at line 2, column 26 must be stdio"),
+        (r#"{"command": "x", "args": ["C:\temp\files"]}"#, "looks like a Windows path"),
+        (r#"{"command": "x", "env": {"A": "b\u0000"}}"#, "`A` at line 2, column 31 has a NUL"),
         (r#"{"command": "x", "type": "sse"}"#, "needs a `url`"),
         (r#"{"command": "x", "url": "http://127.0.0.1"}"#, "cannot stand beside `command`"),
         (r#"{"command": "x", "type": "stdio", "transport": "sse"}"#, "cannot stand beside `type`"),

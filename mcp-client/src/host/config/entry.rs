@@ -115,6 +115,18 @@ impl Reader<'_> {
     }
 
     fn text(&self, field: Field<'_>) -> Result<String, String> {
-        self.variables.expand(field.text()?).map_err(|problem| field.problem(problem))
+        let text = field.text()?;
+        if text.contains('\0') {
+            return Err(field.problem("has a NUL character; remove it"));
+        }
+        if is_mangled_path(text) {
+            return Err(field.problem(r"looks like a Windows path; write each `\` as `\\`"));
+        }
+        self.variables.expand(text).map_err(|problem| field.problem(problem))
     }
+}
+
+/// `C:\temp\files` is valid JSON, for a text with a tab and a form feed.
+fn is_mangled_path(text: &str) -> bool {
+    matches!(text.as_bytes(), [drive, b':', next, ..] if drive.is_ascii_alphabetic() && next.is_ascii_control())
 }
