@@ -3,15 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
-use jsonschema::Validator;
 use parking_lot::RwLock;
-use serde_json::Value;
 use tandem_mcp_core::mirror::ParamHeader;
 use tandem_mcp_core::protocol::ToolInfo;
 use tandem_mcp_core::{Method, RawJson, RawObject};
 use tandem_mcp_transport::{Error, ErrorKind};
 
-use crate::request::{Request, malformed};
+use crate::output_schema::OutputSchema;
+use crate::request::Request;
 
 /// Only the tools that have either.
 #[derive(Default)]
@@ -21,12 +20,12 @@ pub(crate) struct KnownTool {
     name: String,
     headers: Vec<ParamHeader>,
     output_schema: Option<RawJson>,
-    validator: OnceLock<Result<Validator, String>>,
+    compiled: OnceLock<Result<OutputSchema, String>>,
 }
 
 pub(crate) struct OutputCheck<'a> {
     tool: &'a str,
-    validator: &'a Validator,
+    schema: &'a OutputSchema,
 }
 
 impl KnownTools {
@@ -51,7 +50,7 @@ impl KnownTools {
             tools.remove(&tool.name);
         } else if !tools.get(&tool.name).is_some_and(is_same) {
             let (name, output_schema) = (tool.name.clone(), tool.output_schema.clone());
-            let known = KnownTool { name, headers, output_schema, validator: OnceLock::new() };
+            let known = KnownTool { name, headers, output_schema, compiled: OnceLock::new() };
             tools.insert(tool.name.clone(), Arc::new(known));
         }
         true
@@ -82,11 +81,8 @@ impl KnownTool {
     /// Fails on a schema that cannot be used, so that no call runs whose result would be refused.
     pub(crate) fn output_check(&self) -> Result<Option<OutputCheck<'_>>, Error> {
         let Some(schema) = &self.output_schema else { return Ok(None) };
-        let compile = || {
-            let schema: Value = schema.decode().map_err(|error| error.to_string())?;
-            jsonschema::options().offline().build(&schema).map_err(|error| error.to_string())
-        };
-        let validator = self.validator.get_or_init(compile).as_ref().map_err(|cause| {
+        let compiled = self.compiled.get_or_init(|| OutputSchema::compile(schema));
+        let schema = compiled.as_ref().map_err(|cause| {
             let problem = format!(
                 "the tool {:?} was not called, as its output schema cannot be used ({cause}); \
                  `check_output(false)` does without it",
@@ -94,7 +90,7 @@ impl KnownTool {
             );
             Error::new(ErrorKind::Protocol, problem)
         })?;
-        Ok(Some(OutputCheck { tool: &self.name, validator }))
+        Ok(Some(OutputCheck { tool: &self.name, schema }))
     }
 }
 
@@ -103,13 +99,7 @@ impl OutputCheck<'_> {
         if result.get("isError") == Some("true") {
             return Ok(());
         }
-        let output: Option<Value> = result.field("structuredContent").map_err(malformed)?;
-        let flaw = match (self.validator.validate(output.as_ref().unwrap_or(&Value::Null)), &output)
-        {
-            (Ok(()), _) => return Ok(()),
-            (Err(_), None) => "it has no structured content".to_owned(),
-            (Err(flaw), Some(_)) => format!("at \"{}\": {}", flaw.instance_path(), flaw.masked()),
-        };
+        let Err(flaw) = self.schema.check(result.get("structuredContent")) else { return Ok(()) };
         let problem = format!(
             "the tool {:?} ran, but its result does not match its output schema: {flaw}",
             self.tool

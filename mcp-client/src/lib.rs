@@ -17,6 +17,7 @@ mod list;
 mod live;
 mod negotiate;
 mod notices;
+mod output_schema;
 mod questions;
 mod recovery;
 mod request;

@@ -7,6 +7,9 @@ use tandem_mcp::{Client, ErrorKind};
 
 use super::peers::*;
 
+/// The validator has it built in.
+const META_SCHEMA: &str = "https://json-schema.org/draft/2020-12/schema";
+
 fn page(names: &[&str], next: Option<&str>) -> Value {
     json!({"tools": names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(), "nextCursor": next})
 }
@@ -166,5 +169,58 @@ async fn a_schema_that_refers_to_itself_is_not_followed_for_ever() {
         list(&client, &mut pipe, schema).await;
         let output = json!({"structuredContent": {}});
         assert!(is_fetched(client.call_tool("t", ()), &mut pipe, output).await);
+    }
+}
+
+/// A schema for `{"a": {"a": ..}}` that reaches each object through this many unions.
+fn chained(unions: usize) -> Value {
+    let to = |n: usize| json!({"$ref": format!("#/$defs/{n}")});
+    let union = |n: usize| json!({"anyOf": [{"type": "null"}, to(n + 1)], "minProperties": 0});
+    let mut parts: Value = (0..unions).map(|n| (n.to_string(), union(n))).collect();
+    parts[unions.to_string()] = json!({"type": "object", "properties": {"a": to(0)}});
+    json!({"$defs": parts, "$ref": "#/$defs/0"})
+}
+
+#[tokio::test]
+async fn no_schema_overflows_the_stack_or_fills_memory() {
+    let (client, mut pipe) = Pipe::connect(builder(), NEW).await;
+    let deep = (0..120).fold(json!({}), |inner, _| json!({"a": inner}));
+    list(&client, &mut pipe, chained(11)).await;
+    assert!(
+        is_fetched(client.call_tool("t", ()), &mut pipe, json!({"structuredContent": deep})).await
+    );
+
+    for (schema, problem) in [
+        (chained(12), "more than 24 of its parts"),
+        (chained(1000), "more than 24 of its parts"),
+        (json!({"$dynamicAnchor": "meta", "$ref": META_SCHEMA}), "dynamic references"),
+        (json!({"description": "x".repeat(1 << 20)}), "larger than 1 MiB"),
+    ] {
+        list(&client, &mut pipe, schema).await;
+        let error = client.call_tool("t", ()).await.unwrap_err().to_string();
+        assert!(error.contains("was not called") && error.contains(problem), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn schemas_of_each_draft_and_kind_of_reference_are_used() {
+    let (client, mut pipe) = Pipe::connect(builder(), NEW).await;
+    let tree = |to: Value| json!({"type": "object", "properties": {"a": to}});
+    let with = |key: &str, value: &str, mut schema: Value| {
+        schema[key] = value.into();
+        schema
+    };
+    let draft_7 = "http://json-schema.org/draft-07/schema#";
+    for schema in [
+        with("$schema", draft_7, tree(json!({"$ref": "#"}))),
+        with("$schema", draft_7, with("$id", "Tree", tree(json!({"$ref": "Tree"})))),
+        with("$id", "https://example.com/tree", tree(json!({"$ref": "tree"}))),
+        with("$anchor", "tree", tree(json!({"$ref": "#tree"}))),
+        with("$dynamicAnchor", "tree", tree(json!({"$dynamicRef": "#tree"}))),
+        tree(json!({"$ref": META_SCHEMA})),
+    ] {
+        list(&client, &mut pipe, schema.clone()).await;
+        let output = json!({"structuredContent": {"a": {"a": {}}}});
+        assert!(is_fetched(client.call_tool("t", ()), &mut pipe, output).await, "{schema}");
     }
 }
