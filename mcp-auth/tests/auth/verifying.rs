@@ -74,6 +74,30 @@ async fn bad_tokens_are_refused_with_the_reason() {
     assert_eq!(strict.call(&issuer.token(&strict.origin, json!({})), "whoami").await.status(), 401);
 }
 
+/// The keys and tokens were made with Node's `crypto` module.
+#[tokio::test]
+async fn every_algorithm_takes_another_librarys_signature_and_no_other() {
+    let signed: Value = serde_json::from_str(include_str!("signed.json")).unwrap();
+    let issuer = Issuer::start().await;
+    issuer.answer("/keys", 200, json!({"keys": signed["keys"]}));
+    let keys = format!("{}/keys", issuer.url);
+    let tokens = || Jwt::issued_by("https://login.example").audience("notes").jwks_url(&keys);
+    let notes = &Notes::accepting(tokens).await;
+    let check = |(algorithm, token): (&String, &Value)| {
+        let (algorithm, token) = (algorithm.clone(), token.as_str().unwrap().to_owned());
+        let claims =
+            json!({"iss": "https://login.example", "aud": "notes", "sub": "eve", "exp": 9e9});
+        let altered = token.replace(token.split('.').nth(1).unwrap(), &encode(&claims));
+        async move {
+            assert_eq!(notes.call(&token, "whoami").await.json()["result"]["text"], algorithm);
+            let refusal = notes.call(&altered, "whoami").await;
+            assert!(refusal.header("www-authenticate").contains("not signed"), "{algorithm}");
+        }
+    };
+    let checks = signed["tokens"].as_object().unwrap().iter().map(check);
+    assert_eq!(futures_util::future::join_all(checks).await.len(), 9);
+}
+
 #[tokio::test]
 async fn keys_are_cached_follow_a_rotation_and_fail_closed() {
     let (issuer, notes) = Notes::with_issuer().await;
