@@ -13,7 +13,8 @@ from .processes import Command
 
 INTEROP = Path(__file__).resolve().parents[1]
 ROOT = INTEROP.parent
-WORK = ROOT / "target/interop"
+# Resolved, so that checkouts which link to one folder share its installs.
+WORK = (ROOT / "target/interop").resolve()
 
 # The suite needs 22, and 22.18 is the first that runs TypeScript files by itself.
 OLDEST_NODE = (22, 18)
