@@ -11,6 +11,7 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn};
 use axum::response::Response;
+use axum::serve::ListenerExt;
 use tandem_mcp::prelude::*;
 use tandem_mcp::{Access, Call, Caller, Extract, Item};
 use tokio::signal::ctrl_c;
@@ -27,6 +28,7 @@ async fn main() -> Result<(), tandem_mcp::Error> {
     let address = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8000".into());
     let listener = tokio::net::TcpListener::bind(address).await?;
     println!("http://{}/mcp", listener.local_addr()?);
+    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
     Ok(axum::serve(listener, app).with_graceful_shutdown(async { _ = ctrl_c().await }).await?)
 }
 
