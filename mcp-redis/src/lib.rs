@@ -1,6 +1,6 @@
 //! Redis or Valkey as the store that the instances of a server share.
 //!
-//! It needs Redis 6.2 or later, alone or as a cluster. Programs use this crate as
+//! It needs the commands of Redis 6.2, on one server or a cluster. Programs use this crate as
 //! `tandem_mcp::redis`.
 
 mod connection;
