@@ -18,6 +18,13 @@ impl Caller {
         Self { transport: sender.transport.clone(), revision, session_id, capabilities }
     }
 
+    /// The sender of something that is no request, as far as its handshake tells.
+    pub(crate) fn by_handshake(sender: &Sender) -> Self {
+        let handshake = sender.session().and_then(|session| session.handshake());
+        let revision = sender.assumed_revision().unwrap_or(Revision::LATEST);
+        Self::new(sender, revision, handshake.map(|handshake| handshake.capabilities.clone()))
+    }
+
     /// The authenticated caller. Nothing else about a caller is more than its own word.
     pub fn principal(&self) -> Option<&Principal> {
         self.transport.principal()

@@ -181,7 +181,7 @@ impl Service for Server {
     }
 
     fn channel_opened(&self, sender: &Sender) {
-        methods::follow_lists(self, sender);
+        methods::channel_opened(self, sender);
     }
 
     fn name(&self) -> &str {

@@ -121,6 +121,15 @@ impl Subscription {
         self.open(topics.into_iter(), subscriber, || {});
     }
 
+    /// From now on the guards are asked about this subscriber's caller.
+    pub(crate) fn pass_resources_to(&self, subscriber: Subscriber) {
+        let (subscriber, own) = (Arc::new(subscriber), self.topics.lock());
+        let mut by_topic = self.subscribers.by_topic.lock();
+        for topic in own.iter().filter(|topic| matches!(topic, Topic::Resource(_))) {
+            by_topic.entry(topic.clone()).or_default().insert(self.id, subscriber.clone());
+        }
+    }
+
     pub(crate) fn remove(&self, topic: &Topic) {
         let mut topics = self.topics.lock();
         topics.remove(topic);

@@ -40,7 +40,8 @@ pub trait Service: Send + Sync + 'static {
         Box::pin(async {})
     }
 
-    /// A session's stream for messages that belong to no request has opened.
+    /// A session's stream for messages that belong to no request has opened, or goes on under
+    /// the credentials of this sender.
     fn channel_opened(&self, _sender: &Sender) {}
 
     /// The name under which its instances find each other in a shared store.

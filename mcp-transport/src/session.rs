@@ -106,6 +106,11 @@ impl Session {
         attachment.downcast_ref().expect("a session belongs to one service")
     }
 
+    /// The [`attachment`](Self::attachment), if it has been made.
+    pub fn attached<T: Any>(&self) -> Option<&T> {
+        self.attachment.get()?.downcast_ref()
+    }
+
     /// Sends a request on the stream of the call that `outbox` belongs to, and waits for the answer.
     /// Dropping the future cancels the request.
     pub async fn request(

@@ -63,10 +63,7 @@ impl Server {
             Change::List(_) => self.0.settings.dynamic,
             Change::Resource(uri) => {
                 let resource = self.0.catalogue.read().resource(uri);
-                let handshake = sender.session()?.handshake()?;
-                let declared = Some(handshake.capabilities.clone());
-                let caller = Caller::new(sender, handshake.revision, declared);
-                lookup::may_see(self, &caller, resource.as_ref(), uri).is_ok()
+                lookup::may_see(self, &Caller::by_handshake(sender), resource.as_ref(), uri).is_ok()
             }
         };
         topic_of(change).filter(|_| may_hear).map(|topic| notice(&topic, None))

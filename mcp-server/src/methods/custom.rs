@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tandem_mcp_core::protocol::round_key;
 use tandem_mcp_core::rpc::Notification;
-use tandem_mcp_core::{Method, RawJson, RawObject, Reply, Revision, RpcError};
+use tandem_mcp_core::{Method, RawJson, RawObject, Reply, RpcError};
 use tandem_mcp_transport::Sender;
 
 use crate::entry::Handler;
@@ -94,7 +94,7 @@ pub(crate) fn notified(server: &Server, notification: Notification, sender: &Sen
     let Ok(place) = server.0.capacity.handlers.take() else {
         return tracing::warn!(%method, "a notification is dropped: too many handlers are running");
     };
-    let caller = Caller::new(sender, sender.assumed_revision().unwrap_or(Revision::LATEST), None);
+    let caller = Caller::by_handshake(sender);
     server.0.capacity.detach(async move {
         match listener(caller, &params) {
             Ok(work) => work.await,

@@ -8,7 +8,7 @@ use tandem_mcp_core::rpc::Request;
 use tandem_mcp_core::{Adapt, JsonObject, Method, Reply, Revision, RpcError};
 use tandem_mcp_transport::{Handshake, Service, SessionSetting};
 
-use super::{decode_params, follow_lists, text_param};
+use super::{channel_opened, decode_params, text_param};
 use crate::catalogue::List;
 use crate::{Call, Outcome, Server};
 
@@ -50,7 +50,7 @@ pub(super) fn initialize(call: &Call) -> Outcome {
             return Err(RpcError::invalid_request("This session is initialized already"));
         }
         if session.channel().is_some() {
-            follow_lists(call.server(), &call.shared.sender);
+            channel_opened(call.server(), &call.shared.sender);
         }
     }
     let mut result =

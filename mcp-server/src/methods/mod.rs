@@ -10,7 +10,7 @@ mod subscribe;
 pub(crate) use custom::{Custom, notified};
 pub(crate) use lifecycle::{check_declared, negotiate};
 pub(crate) use lists::cache_hint;
-pub(crate) use subscribe::follow_lists;
+pub(crate) use subscribe::channel_opened;
 use tandem_mcp_core::{Method, RawObject, Reply, RpcError};
 
 use crate::catalogue::List;

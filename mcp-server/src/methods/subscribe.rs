@@ -12,16 +12,22 @@ use super::{decode_params, text_param};
 use crate::catalogue::List;
 use crate::lookup::locate;
 use crate::subscribers::{Sink, Subscriber, Subscription, Topic};
-use crate::{Call, Outcome, Server};
+use crate::{Call, Caller, Outcome, Server};
 
 /// A subscription's URI is kept for as long as it lasts.
 const LONGEST_URI: usize = 8 << 10;
 
-/// A session with a handshake hears of every list's changes unasked.
-pub(crate) fn follow_lists(server: &Server, sender: &Sender) {
-    let Some(session) = sender.session().filter(|_| server.0.settings.dynamic) else { return };
-    let subscriber = Subscriber { sink: Sink::Session(Arc::downgrade(session)), caller: None };
-    subscription_of(server, session).add(List::ALL.map(Topic::List), subscriber);
+/// A session hears of every list's changes unasked, and of the resources that it follows only as
+/// far as the credentials that keep its channel open allow.
+pub(crate) fn channel_opened(server: &Server, sender: &Sender) {
+    let Some(session) = sender.session().filter(|it| it.handshake().is_some()) else { return };
+    let subscriber = |caller| Subscriber { sink: Sink::Session(Arc::downgrade(session)), caller };
+    if server.0.settings.dynamic {
+        subscription_of(server, session).add(List::ALL.map(Topic::List), subscriber(None));
+    }
+    if let Some(subscription) = session.attached::<Subscription>() {
+        subscription.pass_resources_to(subscriber(Some(Caller::by_handshake(sender))));
+    }
 }
 
 pub(super) async fn subscribe(call: &Call) -> Outcome {

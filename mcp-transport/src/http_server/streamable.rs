@@ -226,20 +226,24 @@ impl Endpoint {
     /// Opens the session's channel, or resumes one of its streams.
     fn get(&self, transport: TransportContext) -> Result<EventStream, Refusal> {
         let session = self.session_of(&transport)?;
+        let sender = self.sender_in(&session, transport.clone());
         let (reader, opening) = match transport.header(LAST_EVENT_ID.as_str()) {
             Some(last_seen) => Reader::resume(session, last_seen)?,
             None => {
                 let queue = Arc::new(Queue::default());
                 session.session.set_channel(queue.clone());
-                self.service.channel_opened(&self.sender_in(&session, transport.clone()));
                 let log = self.sessions.open_log(&session, queue, Vec::new());
                 Reader::first(session, log)
             }
         };
-        // A call's stream ends with the call, whose reply must not be lost.
-        let expiring = transport.principal().filter(|_| reader.reads_channel());
+        let is_channel = reader.reads_channel();
         let stream = EventStream::new(Source::Resumable(reader), opening, self.config.keep_alive);
-        Ok(stream.expiring_with(expiring))
+        // A call's stream ends with the call, whose reply must not be lost.
+        if !is_channel {
+            return Ok(stream);
+        }
+        self.service.channel_opened(&sender);
+        Ok(stream.expiring_with(transport.principal()))
     }
 
     /// Who sent a message that declares no revision of its own.

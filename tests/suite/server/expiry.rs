@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::Value;
 use tandem_mcp::cluster::MemoryStore;
 use tandem_mcp::prelude::*;
-use tandem_mcp::{Authenticator, Denial, async_trait};
+use tandem_mcp::{Access, Authenticator, Caller, Denial, Item, async_trait};
 
 use crate::support::*;
 
@@ -117,4 +117,69 @@ async fn http_with_sse_lasts_as_long_as_a_posts_token_and_then_carries_only_repl
         stream.rest().await.like(json!([text("awake")]));
         assert_eq!(with_token(&endpoint, 100).post(follow()).await.status, 404);
     }
+}
+
+/// Its note `a` is only for tokens that may read, and the pair is one such and a later one that
+/// may not.
+fn guarded() -> (Server, [Principal; 2]) {
+    let guard = |caller: &Caller, item: Item<'_>| match item {
+        Item::Resource("notes://a") => Access::require_scopes(caller, &["read"]),
+        _ => Access::Allow,
+    };
+    let lasting = |seconds| {
+        Principal::new("ada").with_expiry(SystemTime::now() + Duration::from_secs(seconds))
+    };
+    let server = fixture::builder().0.guard(guard).build().unwrap();
+    (server, [lasting(100).with_scopes(["read"]), lasting(200)])
+}
+
+fn follow_both() -> [Value; 2] {
+    [follow(), request(2, "resources/subscribe", json!({"uri": "notes://b"}))]
+}
+
+async fn update_both(server: &Server) {
+    pass(1).await;
+    ["notes://a", "notes://b"].into_iter().for_each(|uri| server.resource_updated(uri));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_hears_only_what_the_token_of_its_stream_may() {
+    for resumes in [false, true] {
+        for http in alone_and_shared() {
+            let (server, [wide, narrow]) = guarded();
+            let web = Web::to(&server, http).principal(wide).session(HANDSHAKE).await;
+            for request in follow_both() {
+                web.post(request).await;
+            }
+            let mut channel = web.get().await;
+            update_both(&server).await;
+            channel.next().await.like(update());
+            channel.next().await;
+
+            let mut web = web.principal(narrow);
+            if resumes {
+                web = web.with("last-event-id", &channel.last_id);
+            }
+            drop(channel);
+            let mut channel = web.get().await;
+            update_both(&server).await;
+            channel.next().await.like(json!({"params": {"uri": "notes://b"}}));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn http_with_sse_hears_only_what_the_token_that_extended_it_may() {
+    let (server, [wide, narrow]) = guarded();
+    let web = Web::direct(server.sse_service(Http::default())).at("/sse").principal(wide);
+    let mut stream = web.get().await;
+    let opening = stream.event().await.unwrap();
+    let endpoint = web.at(opening.strip_prefix("event: endpoint\ndata: ").unwrap());
+    for request in [initialize("2024-11-05")].into_iter().chain(follow_both()) {
+        endpoint.post(request).await;
+        stream.next().await.like(json!({"error": null}));
+    }
+    endpoint.principal(narrow).post(notification("acme/note", json!({}))).await;
+    update_both(&server).await;
+    stream.next().await.like(json!({"params": {"uri": "notes://b"}}));
 }

@@ -103,10 +103,12 @@ impl Endpoint {
         let limits = self.service.limits();
         let session = self.sessions.get(id, &transport)?;
         let stream = SseStream::of(&session);
-        stream.renew(&transport)?;
+        let sender = self.sender_in(&session, transport);
+        if stream.renew(&sender.transport)? {
+            self.service.channel_opened(&sender);
+        }
         stream.queue.holds_less_than(limits.message_size).await;
 
-        let sender = self.sender_in(&session, transport);
         let frame = match Frame::decode(bytes, limits.json_depth) {
             Ok(Frame::Request(request)) if self.config.authenticator.is_some() => {
                 return self.start_or_challenge(&sender, request, stream);

@@ -31,18 +31,18 @@ impl SseStream {
     }
 
     /// A client cannot open the stream again without losing its session, so the credentials of each
-    /// post count for it too. Fails if it has ended.
-    pub(super) fn renew(&self, post: &TransportContext) -> Result<(), Refusal> {
+    /// post count for it too. True if they extend it, and an error if it has ended.
+    pub(super) fn renew(&self, post: &TransportContext) -> Result<bool, Refusal> {
         let shown = expiry_of(post);
         let outlasts = |expiry: Instant| shown.is_none_or(|it| it > expiry.max(Instant::now()));
-        self.expiry.send_if_modified(|expiry| {
+        let is_renewed = self.expiry.send_if_modified(|expiry| {
             let is_renewed = expiry.is_some_and(outlasts);
             if is_renewed {
                 *expiry = shown;
             }
             is_renewed
         });
-        if self.queue.is_closed() { Err(no_such_session()) } else { Ok(()) }
+        if self.queue.is_closed() { Err(no_such_session()) } else { Ok(is_renewed) }
     }
 }
 
