@@ -14,6 +14,8 @@ pub(crate) struct Vitals {
     pub(crate) cpu_micros: f64,
     pub(crate) megabytes: f64,
     pub(crate) peak_megabytes: f64,
+    /// What has been allocated and not freed.
+    pub(crate) live_megabytes: f64,
     pub(crate) tasks: usize,
     pub(crate) threads: usize,
     pub(crate) descriptors: usize,
@@ -27,6 +29,7 @@ impl Vitals {
             cpu_micros: own_cpu_micros(),
             megabytes: field("VmRSS:")? / 1024.0,
             peak_megabytes: field("VmHWM:")? / 1024.0,
+            live_megabytes: live_bytes()? as f64 / f64::from(1 << 20),
             tasks: tokio::runtime::Handle::current().metrics().num_alive_tasks(),
             threads: field("Threads:")? as usize,
             descriptors: std::fs::read_dir("/proc/self/fd")?.count(),
@@ -37,9 +40,12 @@ impl Vitals {
         Ok(client.call_tool("vitals", ()).await?.parse()?)
     }
 
-    /// Whether no more tasks, threads or descriptors are in use than at `start`.
+    /// Whether no more memory, tasks, threads or descriptors are in use than at `start`.
     pub(crate) fn is_back_to(&self, start: &Self) -> bool {
-        self.tasks <= start.tasks
+        // Tables keep the capacity that they once needed, and threads some freed blocks.
+        const SPARE_MEGABYTES: f64 = 1.0;
+        self.live_megabytes <= start.live_megabytes + SPARE_MEGABYTES
+            && self.tasks <= start.tasks
             && self.threads <= start.threads
             && self.descriptors <= start.descriptors
     }
@@ -47,9 +53,29 @@ impl Vitals {
 
 impl fmt::Display for Vitals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { megabytes, tasks, threads, descriptors, .. } = self;
-        write!(f, "{megabytes:.1} MB, {tasks} tasks, {threads} threads, {descriptors} descriptors")
+        let Self { megabytes, live_megabytes, tasks, threads, descriptors, .. } = self;
+        write!(
+            f,
+            "{live_megabytes:.2} MB live of {megabytes:.1} MB resident, {tasks} tasks, {threads} threads, \
+             {descriptors} descriptors"
+        )
     }
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn live_bytes() -> Result<usize> {
+    use malloc_info::info::{SystemType, TotalType};
+
+    let heap = malloc_info::malloc_info()?;
+    let arenas = heap.system.iter().find(|it| it.r#type == SystemType::Current);
+    let total = |kind| heap.total.iter().find(|it| it.r#type == kind).map_or(0, |it| it.size);
+    let free = total(TotalType::Fast) + total(TotalType::Rest);
+    Ok(arenas.context("no arenas")?.size + total(TotalType::Mmap) - free)
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+fn live_bytes() -> Result<usize> {
+    anyhow::bail!("this benchmark needs Linux with glibc")
 }
 
 pub(crate) fn allow_all_descriptors() -> Result<()> {

@@ -33,14 +33,18 @@ async fn idle_sessions() -> Result<()> {
     };
     let start = Vitals::of_server(&client).await?;
     try_join_all((0..CONNECTIONS).map(open)).await?;
-    let full = settle(&start, || Vitals::of_server(&client)).await?;
+    let with_sessions = Vitals { live_megabytes: f64::INFINITY, ..start };
+    let full = settle(&with_sessions, || Vitals::of_server(&client)).await?;
     try_join_all((0..CONNECTIONS).map(open)).await?;
-    let turned_over = settle(&start, || Vitals::of_server(&client)).await?;
+    let turned_over = settle(&with_sessions, || Vitals::of_server(&client)).await?;
     let each = (full.megabytes - start.megabytes) * f64::from(1 << 20) / SESSIONS as f64;
     println!(
         "- {SESSIONS} idle sessions: {each:.0} B each; {full}. After as many again: {turned_over}."
     );
-    ensure!(turned_over.megabytes < 1.5 * full.megabytes, "evicted sessions are not freed");
+    ensure!(
+        turned_over.live_megabytes < 1.5 * full.live_megabytes,
+        "evicted sessions are not freed"
+    );
     Ok(())
 }
 

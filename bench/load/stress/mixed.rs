@@ -28,29 +28,15 @@ pub(crate) async fn run() -> Result<()> {
     let server = Arc::new(HttpServer::run(server_command("impatient")?).await?);
     let watcher = server.client().await?;
     let start = (Vitals::of_server(&watcher).await?, Vitals::of_this_process()?);
-    let rest = async || {
-        let server =
-            settle(&start.0, || Vitals::of_server(&watcher)).await.context("the server")?;
-        let own = settle(&start.1, || async { Vitals::of_this_process() }).await;
-        anyhow::Ok((server, own.context("the clients")?))
-    };
-    // The allocator keeps what it has once needed, so memory is compared with a shorter run's.
-    wave(&server, CALLS / 10).await?;
-    let warm = rest().await?;
     let began = Instant::now();
     let counts = wave(&server, CALLS).await?;
-    let took = began.elapsed();
-    let end = rest().await?;
+    println!("{CALLS} calls in {:.0?}: {counts:?}\n", began.elapsed());
 
-    println!("{CALLS} calls in {took:.0?}: {counts:?}\n");
-    println!("| | At the start | After a tenth as many | At the end |\n|---|---|---|---|");
-    println!(
-        "| Server | {} | {} | {} |\n| Clients | {} | {} | {} |",
-        start.0, warm.0, end.0, start.1, warm.1, end.1
-    );
-    for (warm, end) in [(warm.0, end.0), (warm.1, end.1)] {
-        ensure!(end.megabytes < 2.0 * warm.megabytes, "memory grows with the number of calls");
-    }
+    let served = settle(&start.0, || Vitals::of_server(&watcher)).await.context("the server")?;
+    let own = settle(&start.1, || async { Vitals::of_this_process() }).await;
+    let own = own.context("the clients")?;
+    println!("| | At the start | At the end |\n|---|---|---|");
+    println!("| Server | {} | {served} |\n| Clients | {} | {own} |", start.0, start.1);
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 
 use crate::vitals::Vitals;
 
-/// Waits until a process uses no more tasks, threads and descriptors than at `start`.
+/// Waits until a process uses no more memory, tasks, threads and descriptors than at `start`.
 async fn settle<F: Future<Output = Result<Vitals>>>(
     start: &Vitals,
     look: impl Fn() -> F,
