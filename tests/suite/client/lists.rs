@@ -224,3 +224,33 @@ async fn schemas_of_each_draft_and_kind_of_reference_are_used() {
         assert!(is_fetched(client.call_tool("t", ()), &mut pipe, output).await, "{schema}");
     }
 }
+
+#[tokio::test]
+async fn a_mismatch_is_told_briefly_however_many_ways_lead_to_it() {
+    let (client, mut pipe) = Pipe::connect(builder(), NEW).await;
+    let node = json!({"properties": {"a": {"$ref": "#"}}, "required": ["a"]});
+    let wide = |union: &str| {
+        let part =
+            |n: usize| json!({union: vec![json!({"$ref": format!("#/$defs/{}", n + 1)}); 12]});
+        let mut parts: Value = (0..11).map(|n| (n.to_string(), part(n))).collect();
+        parts["11"] = json!({"type": "string"});
+        json!({"$defs": parts, "$ref": "#/$defs/0"})
+    };
+    let other_types = json!({"anyOf": [{"type": "null"}, {"type": "string"}]});
+    let deep = (0..60).fold(json!({}), |inner, _| json!({"a": inner}));
+    for (schema, flaw) in [
+        (json!({"anyOf": [node, node]}), "a rule under"),
+        (wide("anyOf"), "a rule under"),
+        (wide("oneOf"), "a rule under"),
+        (json!({"not": other_types, "allOf": [{"anyOf": [false]}]}), "a rule under"),
+        (json!({"anyOf": [node, node], "properties": {"a": {"type": "null"}}}), "at \"/a\""),
+        (json!({"const": "x".repeat(100_000)}), "xxx"),
+    ] {
+        list(&client, &mut pipe, schema.clone()).await;
+        let call = spawn(client.call_tool("t", ()));
+        pipe.answer("tools/call", json!({"structuredContent": deep})).await;
+        pipe.answer("tools/list", listing(schema)).await;
+        let error = call.await.unwrap().unwrap_err().to_string();
+        assert!(error.contains(flaw) && error.len() < 2000, "{error:.2000}");
+    }
+}
