@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tandem_mcp::{ClientSession, Error, RpcError};
+use tandem_mcp::{ClientSession, Error, ErrorKind, RpcError};
 use tokio::runtime::Handle;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
@@ -65,12 +65,20 @@ impl Pool {
             true => self.slots.lock().remove(&key).unwrap_or_default().upstream,
             false => self.slots.lock().entry(key.clone()).or_default().used(),
         };
-        let connect = async || self.connector.connect(&key, self.take_place().await?).await;
-        let upstream = cell.get_or_try_init(connect).await?.clone();
+        let upstream = cell.get_or_try_init(|| self.connect(key.clone())).await?.clone();
         if is_stranger {
             self.start_ahead(key);
         }
         Ok(upstream)
+    }
+
+    /// Starts in a task of its own, so that a child keeps its place if its caller hangs up.
+    async fn connect(&self, key: Key) -> Result<Arc<Upstream>, Error> {
+        let (place, connector) = (self.take_place().await?, self.connector.clone());
+        let start = tokio::spawn(async move { connector.connect(&key, place).await }).await;
+        start.map_err(|cause| {
+            Error::caused_by(ErrorKind::Cancelled, "a start was cut short", cause)
+        })?
     }
 
     /// Spares the next stranger the wait for a start, if a place is free.

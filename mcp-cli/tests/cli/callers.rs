@@ -1,10 +1,13 @@
 //! Which callers of an HTTP gateway share a connection to a server with a handshake.
 
+use std::time::Duration;
+
 use tandem_mcp::middleware::{Middleware, Next};
 use tandem_mcp::prelude::*;
 use tandem_mcp::{Call, Endpoint, HttpListener, Method, Outcome, async_trait};
 use tokio::process::Child;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::{World, soon};
 
@@ -15,17 +18,20 @@ struct Gateway {
     url: String,
     /// The session that each of the server's handshakes has opened.
     handshakes: watch::Receiver<Vec<String>>,
+    /// While it is true, no handshake is answered.
+    is_slow: watch::Sender<bool>,
     world: World,
     _running: (HttpListener, Child),
 }
 
-struct Handshakes(watch::Sender<Vec<String>>);
+struct Handshakes(watch::Sender<Vec<String>>, watch::Sender<bool>);
 
 #[async_trait]
 impl Middleware for Handshakes {
     async fn handle(&self, call: Call, next: Next<'_>) -> Outcome {
         if *call.method() == Method::Initialize {
             self.0.send_modify(|all| all.push(call.caller().session_id().unwrap_or_default()));
+            _ = self.1.subscribe().wait_for(|is_slow| !is_slow).await;
         }
         next.run(call).await
     }
@@ -34,12 +40,15 @@ impl Middleware for Handshakes {
 impl Gateway {
     async fn new(options: &str, upstream: fn(Http) -> Http) -> Self {
         let (world, (noting, handshakes)) = (World::new().await, watch::channel(Vec::new()));
-        let server = Server::builder("own", "1").revisions([OLD]).middleware(Handshakes(noting));
+        let is_slow = watch::Sender::new(false);
+        let server = Server::builder("own", "1")
+            .revisions([OLD])
+            .middleware(Handshakes(noting, is_slow.clone()));
         let server = server.with(world.events.clone()).build().unwrap();
         let listener = server.listen_http(upstream(Http::bind("127.0.0.1:0"))).await.unwrap();
         let words = format!("serve --url {} {options}", listener.url());
         let (url, child) = world.serve_http(words.trim_end()).await;
-        Self { url, handshakes, world, _running: (listener, child) }
+        Self { url, handshakes, is_slow, world, _running: (listener, child) }
     }
 
     async fn connect(&self, revision: Revision, headers: &[(&str, &str)]) -> Client {
@@ -113,7 +122,24 @@ async fn a_request_that_finds_all_connections_busy_takes_the_first_to_fall_idle(
     }
     let late = gateway.connect(NEW, &[]).await;
     let mut call = late.call_tool("session", ()).into_future();
-    tokio::time::timeout(std::time::Duration::from_millis(300), &mut call).await.unwrap_err();
+    timeout(Duration::from_millis(300), &mut call).await.unwrap_err();
     busy[0].abort();
     assert!(!soon(call).await.unwrap().text().unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_start_counts_although_its_caller_has_hung_up() {
+    let mut gateway = Gateway::new("", |http| http).await;
+    let stranger = gateway.connect(NEW, &[]).await;
+    gateway.is_slow.send_replace(true);
+    for started in 1..=64 {
+        let call = tokio::spawn(stranger.call_tool("session", ()).into_future());
+        soon(gateway.handshakes.wait_for(|all| all.len() > started)).await.unwrap();
+        call.abort();
+    }
+    let mut late = stranger.call_tool("session", ()).into_future();
+    timeout(Duration::from_millis(300), &mut late).await.unwrap_err();
+    assert_eq!(gateway.handshakes.borrow().len(), 1 + 64);
+    gateway.is_slow.send_replace(false);
+    assert!(!soon(late).await.unwrap().text().unwrap().is_empty());
 }
