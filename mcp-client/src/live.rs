@@ -126,10 +126,11 @@ fn reports_progress(watch: &Watch) -> bool {
 
 /// With no level set, whoever listens gets every line, as from a server with a handshake.
 fn log_level(watch: &Watch) -> Option<LogLevel> {
-    let Watch { hub, request, sink, .. } = watch;
+    let Watch { hub, request, sink, abandoned, .. } = watch;
     let is_heard = || matches!(sink, Sink::Caller(_)) || hub.subscribers.want_logs();
     let level = request.options.log_level.clone().or_else(|| hub.log_level.read().clone());
-    level.or_else(|| is_heard().then_some(LogLevel::Debug))
+    // Where the wire links no line to a call, those of a dismissal would be taken for another's.
+    level.or_else(|| is_heard().then_some(LogLevel::Debug)).filter(|_| !abandoned.is_raised())
 }
 
 fn encode_capabilities(capabilities: &ClientCapabilities, revision: Revision) -> RawJson {

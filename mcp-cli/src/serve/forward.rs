@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tandem_mcp::host::HostCall;
 use tandem_mcp::prelude::*;
 use tandem_mcp::protocol::{CompleteRequest, CompleteResult, GetPromptResult, ReadResourceResult};
-use tandem_mcp::{Call, Error, Extract, Relay, async_trait};
+use tandem_mcp::{Call, Error, ErrorKind, Extract, Relay, async_trait};
 
 use super::abilities::Abilities;
 use super::upstreams::Upstreams;
@@ -65,7 +65,9 @@ impl Forward {
                     Err(error) => break Err(error),
                 }
             };
-            let lines = seat.call.end(outcome.as_ref().err().is_none_or(|it| it.rpc().is_some()));
+            // Not `rpc()`, which also gives the error of a caller who could not be asked.
+            let is_answered = outcome.as_ref().err().is_none_or(|it| it.kind() == ErrorKind::Peer);
+            let lines = seat.call.end(is_answered);
             drop(seat);
             for line in lines {
                 ctx.send_log(line).await;

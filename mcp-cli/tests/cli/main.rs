@@ -22,6 +22,7 @@ const HOSTILE: &str = "a\x1b]0;title\x07\rb\u{9b}2J\u{202e}c";
 struct Events {
     started: Notify,
     cancelled: Notify,
+    dismissed: Notify,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -50,7 +51,11 @@ impl Events {
         ctx.progress(10).await;
         ctx.info(&tag).await;
         let answer = ctx.elicit::<Person>(&tag).await?;
-        let Some(Person { name, age }) = answer.accepted() else { return Ok("Nobody".into()) };
+        let Some(Person { name, age }) = answer.accepted() else {
+            ctx.info(&tag).await;
+            self.dismissed.notify_one();
+            return Ok("Nobody".into());
+        };
         ctx.progress(90).await;
         let tip = if ctx.sample_enabled() { ctx.sample(tag).await?.text()? } else { "-".into() };
         Ok(format!("{name} {age:?} {tip}"))

@@ -1,10 +1,11 @@
 //! `tandem serve` between every kind of caller and every kind of upstream.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tandem_mcp::prelude::*;
 use tandem_mcp::protocol::{CompleteRequest, PartialArgument, Reference};
-use tandem_mcp::{ClientBuilder, ListChange, Target};
+use tandem_mcp::{ClientBuilder, ListChange, RpcError, Target};
 use tokio::process::Child;
 use tokio::sync::Barrier;
 
@@ -118,6 +119,22 @@ async fn callers_never_get_each_others_questions_or_logs() {
         tokio::join!(visit("Ada"), visit("Bo"));
     })
     .await;
+}
+
+#[tokio::test]
+async fn what_a_shared_child_logs_after_a_failed_question_reaches_nobody_else() {
+    let [new, old] = ERAS;
+    let gateway = Gateway::new(true, "stdio", new).await;
+    let refusing =
+        plain().on_elicit(|_| async { Err::<ElicitResult, _>(RpcError::internal("No").into()) });
+    let [ada, bo] = [gateway.connect(refusing, old).await, gateway.connect(plain(), new).await];
+    let mut waiting = bo.call_tool("own__wait", ()).stream();
+    let first_event = tokio::spawn(async move { waiting.next().await });
+    soon(gateway.world.events.started.notified()).await;
+
+    soon(ada.call_tool("own__greet", json!({"tag": "Ada"}))).await.unwrap_err();
+    soon(gateway.world.events.dismissed.notified()).await;
+    tokio::time::timeout(Duration::from_millis(300), first_event).await.unwrap_err();
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tandem_mcp::client::AnswerError;
-use tandem_mcp::protocol::{ClientCapabilities, ElicitResult, Root, SampleResult};
+use tandem_mcp::protocol::{ClientCapabilities, ElicitResult, LogLevel, Root, SampleResult};
 use tandem_mcp::{ClientBuilder, ErrorKind, Revision, RpcError};
 use tokio::sync::mpsc;
 
@@ -135,14 +135,17 @@ async fn a_cancelled_question_drops_its_handler_and_is_not_answered() {
 async fn a_call_dropped_between_rounds_dismisses_its_question() {
     let (builder, mut questions) = waiting();
     let (client, mut pipe) = Pipe::connect(builder, NEW).await;
-    let call = spawn(client.call_tool("t", ()));
+    let call = spawn(client.call_tool("t", ()).log_level(LogLevel::Info));
     drop(client);
-    pipe.answer("tools/call", round(json!({"k": form()}))).await;
+    let first = pipe.answer("tools/call", round(json!({"k": form()}))).await;
     let mut question = questions.recv().await.unwrap();
     call.abort();
     assert_eq!(question.recv().await, None);
     let retry = pipe.answer("tools/call", text("")).await;
     assert_eq!(retry["params"]["inputResponses"], json!({"k": {"action": "cancel"}}));
+    let level =
+        |request: &Value| request["params"]["_meta"]["io.modelcontextprotocol/logLevel"].clone();
+    assert_eq!([level(&first), level(&retry)], [json!("info"), json!(null)]);
     assert_eq!(pipe.line().await, None);
 }
 
