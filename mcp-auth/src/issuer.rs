@@ -4,7 +4,7 @@ use serde::Deserialize;
 use tandem_mcp_transport::Error;
 
 use crate::unauthorized;
-use crate::web::{Search, Web, excerpt, parse_url, well_known};
+use crate::web::{Search, Web, excerpt, not_a_url, parse_url, well_known};
 
 /// Identifiers stay strings, because parsing a URL can add a slash to it.
 #[derive(Clone, Default, Deserialize)]
@@ -41,6 +41,10 @@ impl Issuer {
     /// The caller must check that what is found is about `id`.
     pub(crate) async fn find(web: &Web, id: &str) -> Result<Search<Self>, Error> {
         let url = parse_url(id)?;
+        // `localhost:8080` parses too, as a scheme and a path.
+        if !url.origin().is_tuple() {
+            return Err(not_a_url(id));
+        }
         let mut candidates = vec![
             well_known(&url, "oauth-authorization-server"),
             well_known(&url, "openid-configuration"),

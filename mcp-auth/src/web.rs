@@ -154,7 +154,7 @@ pub(crate) fn parse_url(text: &str) -> Result<Url, Error> {
     Url::parse(text).map_err(|_| not_a_url(text))
 }
 
-fn not_a_url(text: &str) -> Error {
+pub(crate) fn not_a_url(text: &str) -> Error {
     let text = excerpt(text.split('?').next().unwrap_or_default());
     unauthorized(format!("`{text}` is no URL; it should look like https://example.com/path"))
 }

@@ -29,6 +29,12 @@ async fn identifiers_neither_gain_nor_lose_a_slash() {
 }
 
 #[tokio::test]
+async fn an_issuer_without_a_scheme_is_named_as_it_was_written() {
+    let notes = Notes::accepting(|| Jwt::issued_by("localhost:8080")).await;
+    assert_says(connect(notes.oauth()).await, &["`localhost:8080` is no URL"]);
+}
+
+#[tokio::test]
 async fn a_web_page_at_a_well_known_path_is_passed_over_and_listed() {
     let (first, second) =
         ("/.well-known/oauth-authorization-server", "/.well-known/openid-configuration");
