@@ -62,17 +62,23 @@ pub(crate) fn split_cfg_attr(attribute: &Attribute) -> Option<(TokenStream, Vec<
     attribute.path().is_ident("cfg_attr").then(|| attribute.parse_args_with(split).ok())?
 }
 
-/// A type's names and signs, at any depth.
+/// A type's names and signs, at any depth. The parameters of a function type are no part of it.
 pub(crate) struct Spelling(Vec<String>);
 
 impl Spelling {
     pub(crate) fn of(ty: &Type) -> Self {
         fn flatten(tokens: TokenStream) -> Vec<String> {
-            let words = |token| match token {
-                TokenTree::Group(group) => flatten(group.stream()),
-                other => vec![other.to_string()],
-            };
-            tokens.into_iter().flat_map(words).collect()
+            let mut words = Vec::<String>::new();
+            for token in tokens {
+                let last = words.last().map(String::as_str);
+                match token {
+                    TokenTree::Group(_)
+                        if matches!(last, Some("fn" | "Fn" | "FnMut" | "FnOnce")) => {}
+                    TokenTree::Group(group) => words.extend(flatten(group.stream())),
+                    other => words.push(other.to_string()),
+                }
+            }
+            words
         }
         Self(flatten(ty.to_token_stream()))
     }

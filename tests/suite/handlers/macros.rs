@@ -248,3 +248,16 @@ async fn the_users_names_and_lints_do_not_disturb() {
     assert_eq!(wire.text("getKey", json!({})).await, "true");
     assert_eq!(wire.text("handlers", json!({"handlers": 2})).await, "3");
 }
+
+#[tokio::test]
+async fn a_parameter_may_hold_a_function_that_borrows() {
+    #[tool]
+    async fn measure(rule: State<fn(&str) -> usize>, text: String) -> usize {
+        (*rule)(&text)
+    }
+    let rule: fn(&str) -> usize = str::len;
+    let server = Server::builder("rules", "1.0.0").state(rule).with(handlers![measure]);
+    let client = Client::builder("host", "1.0.0").connect(server.build().unwrap()).await.unwrap();
+    let result = client.call_tool("measure", json!({"text": "abc"})).await.unwrap();
+    assert_eq!(result.text().unwrap(), "3");
+}
