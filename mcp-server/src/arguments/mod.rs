@@ -20,7 +20,7 @@ use tandem_mcp_core::RawJson;
 use tandem_mcp_core::json::Outline;
 
 pub(crate) use self::review::is_respelling;
-use self::review::{Aliases, review};
+use self::review::{Findings, Spoil, review};
 use self::rules::Rules;
 pub(crate) use self::watch::Watch;
 use crate::schema::{Checks, Validator};
@@ -30,7 +30,7 @@ pub(crate) type Read<'a> = &'a mut dyn FnMut(&str, &Watch) -> serde_json::Result
 
 /// How `json` breaks `schema`, as far as a review can tell.
 pub(crate) fn problems(json: &str, schema: &Value) -> Option<String> {
-    let reviewed = review(json, &Outline::of(json).ok()?, &Rules::of(schema), Aliases::Keep);
+    let reviewed = review(json, &Outline::of(json).ok()?, &Rules::of(schema), Spoil::Nothing);
     reviewed.ok()?.0.explanation()
 }
 
@@ -88,22 +88,33 @@ impl Decoder {
         if !decoded && let Some(key) = outline.repeated_key() {
             return Err(wording::repeated(&key));
         }
-        let (findings, converted) = review(sent, &outline, self.rules(), Aliases::Keep)?;
+        let (mut findings, converted) = review(sent, &outline, self.rules(), Spoil::Nothing)?;
         drop(outline);
+        // A type that has read the text keeps its nulls, to which it may give a meaning. Other
+        // values it may have passed over, as a flattened `Option` does with what it cannot read.
+        let converted = converted.filter(|_| !decoded || findings.converts);
+        let json = converted.as_deref().unwrap_or(sent);
+        // Converting can make two items equal, or an object too small.
+        if self.checks == Checks::Limits && converted.is_some() && findings.explanation().is_none()
+        {
+            (findings, _) = self.review(json, Spoil::Nothing)?;
+        }
         let explanation = findings.explanation();
 
         // A type may accept more than its schema says (an alias, say), so where nothing but the
         // type constrains the value, mismatches only explain the type's own refusal.
-        if let Some(explanation) = &explanation
-            && (findings.drops_a_key || self.checks == Checks::Limits)
-        {
-            return Err(explanation.clone());
-        }
-        if decoded {
-            return Ok(None);
+        match &explanation {
+            Some(explanation)
+                if findings.is_misread
+                    || self.checks == Checks::Limits
+                    || self.passes_over_misfits(json, read)? =>
+            {
+                return Err(explanation.clone());
+            }
+            None if decoded && converted.is_none() => return Ok(None),
+            _ => {}
         }
 
-        let json = converted.as_deref().unwrap_or(sent);
         if let Some(Err(refusal)) = self.validator.as_ref().map(|it| it.check(json)) {
             return Err(explanation.unwrap_or(refusal));
         }
@@ -111,16 +122,28 @@ impl Decoder {
             self.refuse_aliases(json, read)?;
         }
         let watch = Watch::default();
-        read(json, &watch).map_err(|error| {
-            explanation.unwrap_or_else(|| wording::refusal_by_type(json, watch.into_trail(), error))
-        })?;
-        converted.as_deref().map(RawJson::parse).transpose().map_err(wording::unreadable)
+        match read(json, &watch) {
+            Ok(()) => {
+                converted.as_deref().map(RawJson::parse).transpose().map_err(wording::unreadable)
+            }
+            Err(_) if decoded => read(sent, &watch).map(|()| None).map_err(wording::unreadable),
+            Err(error) => Err(explanation
+                .unwrap_or_else(|| wording::refusal_by_type(json, watch.into_trail(), error))),
+        }
+    }
+
+    /// Whether the values that break the schema would be dropped, with nothing else to refuse them.
+    fn passes_over_misfits(&self, json: &str, read: Read) -> Result<bool, String> {
+        if !self.is_derived || self.checks != Checks::None {
+            return Ok(false);
+        }
+        let (_, spoiled) = self.review(json, Spoil::Misfits)?;
+        Ok(spoiled.is_some_and(|spoiled| read(&spoiled, &Watch::default()).is_ok()))
     }
 
     /// A schema does not know serde's aliases, so a value under one would escape its constraints.
     fn refuse_aliases(&self, json: &str, read: Read) -> Result<(), String> {
-        let outline = Outline::of(json).map_err(wording::unreadable)?;
-        let (_, spoiled) = review(json, &outline, self.rules(), Aliases::Spoil)?;
+        let (_, spoiled) = self.review(json, Spoil::Aliases)?;
         let watch = Watch::default();
         if spoiled.is_some_and(|spoiled| read(&spoiled, &watch).is_err())
             && read(json, &Watch::default()).is_ok()
@@ -128,6 +151,10 @@ impl Decoder {
             return Err(wording::alias(json, watch.into_trail()));
         }
         Ok(())
+    }
+
+    fn review(&self, json: &str, spoil: Spoil) -> Result<(Findings, Option<String>), String> {
+        review(json, &Outline::of(json).map_err(wording::unreadable)?, self.rules(), spoil)
     }
 
     fn rules(&self) -> &Rules {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use tandem_mcp_core::json::{Kind, Node, Outline};
 
 use super::edit::{self, Edit};
-use super::rules::{Rule, Rules};
+use super::rules::{Rule, Rules, steps_to_read};
 use super::wording::{self, Path};
 
 /// Several problems in one answer save a model round trips; more only bury the first.
@@ -20,19 +20,25 @@ const SPOILER: &str = r#"[{"":[[],{}]},false]"#;
 
 #[derive(Default)]
 pub(super) struct Findings {
-    /// Whether decoding would pass over a key that was meant for a field.
-    pub(super) drops_a_key: bool,
+    /// Whether decoding could succeed with the wrong values: by passing over a key that was meant
+    /// for a field, or by filling a struct from an array.
+    pub(super) is_misread: bool,
+    /// Whether more has been changed than leaving out a null that has no default.
+    pub(super) converts: bool,
     /// Whether an object has an unknown key and lacks a field, which that key may be an alias of.
     pub(super) may_have_alias: bool,
     problems: Vec<String>,
 }
 
+/// The values to replace with something that no field accepts. A type that still reads the text
+/// has passed over all of them.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Aliases {
-    Keep,
-    /// Puts something that no field accepts under each key that may be an alias. A type that still
-    /// reads the text has passed over all of those keys.
-    Spoil,
+pub(super) enum Spoil {
+    Nothing,
+    /// Those under a key that may be an alias.
+    Aliases,
+    /// Those that break their rule.
+    Misfits,
 }
 
 /// Reviews `json`, and gives it back changed if something was converted.
@@ -40,13 +46,19 @@ pub(super) fn review(
     json: &str,
     outline: &Outline,
     rules: &Rules,
-    aliases: Aliases,
+    spoil: Spoil,
 ) -> Result<(Findings, Option<String>), String> {
     let steps = json.len().saturating_mul(STEPS_PER_BYTE).saturating_add(BASE_STEPS);
-    let (mut review, mut notes) = (Review { rules, aliases, depth: 0, steps }, Notes::default());
-    review.visit(outline.root(), rules.root(), &Path::Root, &mut notes);
-    if review.steps == 0 {
-        return Err("the input is nested too deeply to be checked; send a flatter one".into());
+    let run = |is_worded| {
+        let mut review = Review { rules, whole: rules.root(), spoil, is_worded, depth: 0, steps };
+        let mut notes = Notes::default();
+        review.visit(outline.root(), rules.root(), &Path::Root, &mut notes);
+        let too_deep = "the input is nested too deeply to be checked; send a flatter one";
+        if review.steps == 0 { Err(too_deep) } else { Ok(notes) }
+    };
+    let mut notes = run(false)?;
+    if spoil == Spoil::Nothing && !notes.findings.problems.is_empty() {
+        notes = run(true)?;
     }
     Ok((notes.findings, edit::apply(json, notes.edits)))
 }
@@ -65,7 +77,8 @@ impl Findings {
     }
 
     fn absorb(&mut self, other: Self) {
-        self.drops_a_key |= other.drops_a_key;
+        self.is_misread |= other.is_misread;
+        self.converts |= other.converts;
         self.may_have_alias |= other.may_have_alias;
         self.problems.extend(other.problems);
         self.problems.truncate(MAX_PROBLEMS);
@@ -79,31 +92,34 @@ struct Notes<'a> {
     edits: Vec<Edit<'a>>,
 }
 
-impl Notes<'_> {
-    fn report(&mut self, problem: impl FnOnce() -> String) {
-        if self.findings.problems.len() < MAX_PROBLEMS {
-            self.findings.problems.push(problem());
-        }
-    }
-}
-
 struct Review<'r> {
     rules: &'r Rules,
-    aliases: Aliases,
+    /// The rule of the value being visited, with all its parts and alternatives.
+    whole: &'r Rule,
+    spoil: Spoil,
+    /// Off at first, as good input too has problems with each alternative that it is not.
+    is_worded: bool,
     depth: usize,
     steps: usize,
 }
 
-impl Review<'_> {
+impl<'r> Review<'r> {
     /// Converts the value if the rule has no place for it as it is, and looks inside.
-    fn visit<'a>(&mut self, value: Node<'a>, rule: &Rule, path: &Path, out: &mut Notes<'a>) {
+    fn visit<'a>(&mut self, value: Node<'a>, rule: &'r Rule, path: &Path, out: &mut Notes<'a>) {
+        let outer = std::mem::replace(&mut self.whole, rule);
         if self.admits(value, rule) {
-            return self.inspect(value, rule, path, out);
+            self.inspect(value, rule, path, out);
+        } else if let Some(converted) = self.convert(value, rule, path, &mut out.findings) {
+            out.findings.converts = true;
+            out.edits.push(Edit::replace(value, converted));
+        } else {
+            // Inside a tagged enum or a flattened struct, serde fills fields by position.
+            out.findings.is_misread |= value.kind() == Kind::Array
+                && Outline::of("{}").is_ok_and(|object| self.admits(object.root(), rule));
+            self.spoil(Spoil::Misfits, value, out);
+            self.report(out, || wording::mismatch(path, value, rule, self.rules));
         }
-        match self.convert(value, rule, path, &mut out.findings) {
-            Some(converted) => out.edits.push(Edit::replace(value, converted)),
-            None => out.report(|| wording::mismatch(path, value, rule, self.rules)),
-        }
+        self.whole = outer;
     }
 
     /// The JSON inside a string (`"10"`, `"true"`, `"[1, 2]"`), or the integer that `30.0` stands
@@ -111,7 +127,7 @@ impl Review<'_> {
     fn convert<'a>(
         &mut self,
         value: Node<'a>,
-        rule: &Rule,
+        rule: &'r Rule,
         path: &Path,
         findings: &mut Findings,
     ) -> Option<Cow<'a, str>> {
@@ -141,10 +157,11 @@ impl Review<'_> {
         })
     }
 
-    fn inspect<'a>(&mut self, value: Node<'a>, rule: &Rule, path: &Path, out: &mut Notes<'a>) {
+    fn inspect<'a>(&mut self, value: Node<'a>, rule: &'r Rule, path: &Path, out: &mut Notes<'a>) {
         self.step(rule.steps_for(value), |this| {
             if !rule.within_limits(value) {
-                out.report(|| wording::out_of_limits(path, rule, this.rules));
+                this.spoil(Spoil::Misfits, value, out);
+                this.report(out, || wording::out_of_limits(path, rule, this.rules));
             }
             match value.kind() {
                 Kind::Array => this.inspect_items(value, rule, path, out),
@@ -160,7 +177,13 @@ impl Review<'_> {
         });
     }
 
-    fn inspect_items<'a>(&mut self, array: Node<'a>, of: &Rule, path: &Path, out: &mut Notes<'a>) {
+    fn inspect_items<'a>(
+        &mut self,
+        array: Node<'a>,
+        of: &'r Rule,
+        path: &Path,
+        out: &mut Notes<'a>,
+    ) {
         let rules = of.first_items.iter().chain(of.items.as_deref().into_iter().cycle());
         for (index, (item, rule)) in array.children().zip(rules).enumerate() {
             self.visit(item, rule, &Path::Item(path, index), out);
@@ -170,14 +193,14 @@ impl Review<'_> {
     fn inspect_fields<'a>(
         &mut self,
         object: Node<'a>,
-        of: &Rule,
+        of: &'r Rule,
         path: &Path,
         out: &mut Notes<'a>,
     ) {
         let other_fields = of.other_fields.as_deref().filter(|rule| !rule.allows_nothing());
         let mut unknown = Vec::new();
         for (key, value) in object.members() {
-            self.spend(1);
+            self.spend(steps_to_read(key));
             let name = key.text().unwrap_or_default();
             let property = of.properties.get(&*name);
             // These are ways of saying "nothing", wherever an optional field has no place for them.
@@ -185,24 +208,49 @@ impl Review<'_> {
                 && !of.required.iter().any(|required| *required == name)
                 && property.is_some_and(|rule| !self.admits(value, rule));
             match property.or(other_fields) {
-                _ if is_left_out => out.edits.push(Edit::remove(key, value)),
+                _ if is_left_out => {
+                    out.findings.converts |=
+                        value.kind() == Kind::String || property.is_some_and(|it| it.has_default);
+                    out.edits.push(Edit::remove(key, value));
+                }
                 Some(rule) => self.visit(value, rule, &Path::Field(path, &name), out),
                 None => unknown.push((key, value)),
             }
         }
-        let respelled = self.inspect_unknown(&unknown, object, of, path, out);
+        let respelled = self.inspect_unknown(unknown, object, of, path, out);
         for name in &of.required {
             if object.get(name).is_none() && !respelled.contains(&name) {
-                let rule = of.properties.get(name);
-                out.report(|| wording::missing(&Path::Field(path, name), rule, self.rules));
+                let rule = of.properties.get(name).or(self.whole.properties.get(name));
+                self.report(out, || wording::missing(&Path::Field(path, name), rule, self.rules));
             }
         }
     }
 
+    /// Drops the members that some part of `rule` names. A struct and the enum that is flattened
+    /// into it each know only their own.
+    fn drop_known(&mut self, unknown: &mut Vec<(Node, Node)>, object: Node, rule: &Rule) {
+        if unknown.is_empty() {
+            return;
+        }
+        self.step(steps_to_read_keys(object), |this| {
+            unknown
+                .retain(|(key, _)| !rule.properties.contains_key(&*key.text().unwrap_or_default()));
+            for part in this.rules.parts(rule) {
+                this.drop_known(unknown, object, part);
+            }
+            for alternative in &rule.alternatives {
+                let is_complete = alternative.required.iter().all(|it| object.get(it).is_some());
+                if is_complete && !this.is_other_variant(object, alternative) {
+                    this.drop_known(unknown, object, alternative);
+                }
+            }
+        });
+    }
+
     /// Gives the fields that some of the `unknown` members were meant for.
-    fn inspect_unknown<'a, 'r>(
-        &self,
-        unknown: &[(Node<'a>, Node<'a>)],
+    fn inspect_unknown<'a>(
+        &mut self,
+        mut unknown: Vec<(Node<'a>, Node<'a>)>,
         object: Node,
         of: &'r Rule,
         path: &Path,
@@ -214,34 +262,37 @@ impl Review<'_> {
         let fields = of.properties.keys().map(|name| (name, object.get(name).map(Node::kind)));
         let absent: Vec<_> =
             fields.filter(|(_, it)| matches!(it, None | Some(Kind::Null))).collect();
+        if of.other_fields.is_none() && !absent.is_empty() {
+            self.drop_known(&mut unknown, object, self.whole);
+        }
         let lacks_a_field = absent.iter().any(|(_, kind)| kind.is_none());
         let mut respelled = Vec::new();
         for (key, value) in unknown {
             let key = key.text().unwrap_or_default();
             let here = Path::Field(path, &key);
             if let Some((name, _)) = absent.iter().find(|(name, _)| is_respelling(&key, name)) {
-                out.findings.drops_a_key = true;
-                out.report(|| format!("{here} is unknown: write `{name}`"));
+                out.findings.is_misread = true;
+                self.report(out, || format!("{here} is unknown: write `{name}`"));
                 respelled.push(*name);
             } else if of.other_fields.is_some() {
-                out.report(|| wording::unknown(&here, of));
+                self.report(out, || wording::unknown(&here, of));
             } else if lacks_a_field {
                 out.findings.may_have_alias = true;
-                if self.aliases == Aliases::Spoil {
-                    out.edits.push(Edit::replace(*value, SPOILER));
-                }
+                self.spoil(Spoil::Aliases, value, out);
             }
         }
         respelled
     }
 
     /// Follows the alternative that fits best: as it is, else once converted, else most nearly.
-    fn choose<'a>(&mut self, value: Node<'a>, union: &Rule, path: &Path, out: &mut Notes<'a>) {
+    fn choose<'a>(&mut self, value: Node<'a>, union: &'r Rule, path: &Path, out: &mut Notes<'a>) {
         let distance = |trial: &Notes| (trial.findings.problems.len(), !trial.edits.is_empty());
         let mut best: Option<Notes> = None;
-        self.spend(value.children().count());
+        if value.kind() == Kind::Object {
+            self.spend(steps_to_read_keys(value));
+        }
         for alternative in &union.alternatives {
-            if !self.admits(value, alternative) || is_other_variant(value, alternative) {
+            if !self.admits(value, alternative) || self.is_other_variant(value, alternative) {
                 continue;
             }
             let mut trial = Notes::default();
@@ -255,10 +306,36 @@ impl Review<'_> {
             }
         }
         let Some(best) = best else {
-            return out.report(|| wording::out_of_limits(path, union, self.rules));
+            self.spoil(Spoil::Misfits, value, out);
+            return self.report(out, || wording::out_of_limits(path, union, self.rules));
         };
         out.edits.extend(best.edits);
         out.findings.absorb(best.findings);
+    }
+
+    /// Whether an object's tag, or its only key, says that it is another variant of an enum.
+    fn is_other_variant(&mut self, value: Node, variant: &Rule) -> bool {
+        let is_wrapper = variant.properties.len() == 1
+            && variant.other_fields.as_ref().is_some_and(|rule| rule.allows_nothing());
+        value.kind() == Kind::Object
+            && variant.required.iter().any(|name| match variant.tag(name) {
+                Some(tag) => value.get(name).is_none_or(|given| {
+                    self.step(steps_to_read(given), |_| given.canonical() != tag)
+                }),
+                None => is_wrapper && value.get(name).is_none(),
+            })
+    }
+
+    fn report(&self, out: &mut Notes, problem: impl FnOnce() -> String) {
+        if out.findings.problems.len() < MAX_PROBLEMS {
+            out.findings.problems.push(if self.is_worded { problem() } else { String::new() });
+        }
+    }
+
+    fn spoil<'a>(&self, sort: Spoil, value: Node<'a>, out: &mut Notes<'a>) {
+        if self.spoil == sort {
+            out.edits.push(Edit::replace(value, SPOILER));
+        }
     }
 
     /// Runs `work` if the budget allows. Once it is spent, the whole review fails.
@@ -278,13 +355,6 @@ impl Review<'_> {
     }
 }
 
-/// Whether an object's tag, or its only key, says that it is another variant of an enum.
-fn is_other_variant(value: Node, variant: &Rule) -> bool {
-    let is_wrapper = variant.properties.len() == 1
-        && variant.other_fields.as_ref().is_some_and(|rule| rule.allows_nothing());
-    value.kind() == Kind::Object
-        && variant.required.iter().any(|name| match variant.tag(name) {
-            Some(tag) => value.get(name).is_none_or(|given| given.canonical() != tag),
-            None => is_wrapper && value.get(name).is_none(),
-        })
+fn steps_to_read_keys(object: Node) -> usize {
+    object.members().map(|(key, _)| steps_to_read(key)).sum()
 }

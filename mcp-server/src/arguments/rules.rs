@@ -19,6 +19,7 @@ pub(super) struct Rule {
     pub(super) only: Option<String>,
     pub(super) one_of: Option<Vec<String>>,
     pub(super) limits: Vec<Limit>,
+    pub(super) has_default: bool,
 
     reference: Option<usize>,
     all_of: Vec<Rule>,
@@ -71,13 +72,9 @@ impl Rules {
         &self.0[0]
     }
 
-    pub(super) fn referred_to(&self, by: &Rule) -> Option<&Rule> {
-        by.reference.map(|at| &self.0[at])
-    }
-
     /// The rules that apply to a value beside `rule` itself.
     pub(super) fn parts<'r>(&'r self, rule: &'r Rule) -> impl Iterator<Item = &'r Rule> {
-        self.referred_to(rule).into_iter().chain(&rule.all_of)
+        rule.reference.map(|at| &self.0[at]).into_iter().chain(&rule.all_of)
     }
 }
 
@@ -96,17 +93,23 @@ impl Rule {
         let canonical = |value: &Value| RawJson::from(value.clone()).canonical();
         let properties = schema["properties"].as_object().into_iter().flatten();
         let required = list(schema, "required").iter().filter_map(Value::as_str);
+        // Up to draft 2019-09, a tuple's members stand in `items`.
+        let (first_items, items) = match schema["items"].is_array() {
+            true => ("items", "additionalItems"),
+            false => ("prefixItems", "items"),
+        };
         let mut nested = |schema| Self::of(schema, targets);
         Self {
             kinds: kinds(schema),
             only: schema.get("const").map(canonical),
             one_of: schema["enum"].as_array().map(|values| values.iter().map(canonical).collect()),
             limits: LIMITS.into_iter().filter_map(limit).collect(),
+            has_default: schema.get("default").is_some(),
             reference,
             all_of: list(schema, "allOf").iter().map(&mut nested).collect(),
             alternatives: alternatives(schema).map(&mut nested).collect(),
-            first_items: list(schema, "prefixItems").iter().map(&mut nested).collect(),
-            items: schema.get("items").map(&mut nested).map(Box::new),
+            first_items: list(schema, first_items).iter().map(&mut nested).collect(),
+            items: schema.get(items).map(&mut nested).map(Box::new),
             unique_items: schema["uniqueItems"] == true,
             properties: properties.map(|(name, schema)| (name.clone(), nested(schema))).collect(),
             required: required.map(str::to_owned).collect(),
@@ -127,10 +130,10 @@ impl Rule {
 
     /// The work of checking the value itself, which for some keywords means reading all of it.
     pub(super) fn steps_for(&self, value: Node) -> usize {
-        const BYTES_PER_STEP: usize = 16;
         let compares = self.only.is_some() || self.one_of.is_some() || self.unique_items;
-        let reads_it_all = compares || !self.limits.is_empty();
-        1 + if reads_it_all { value.span().len() / BYTES_PER_STEP } else { 0 }
+        // Only all of its digits tell a number's kind.
+        let may_be_number = !matches!(value.json().as_bytes(), [b'"' | b'[' | b'{', ..]);
+        if compares || may_be_number || !self.limits.is_empty() { steps_to_read(value) } else { 1 }
     }
 
     pub(super) fn allows_nothing(&self) -> bool {
@@ -167,6 +170,11 @@ impl Limit {
         };
         order.is_some_and(self.holds)
     }
+}
+
+pub(super) fn steps_to_read(node: Node) -> usize {
+    const BYTES_PER_STEP: usize = 16;
+    1 + node.span().len() / BYTES_PER_STEP
 }
 
 fn is_a(kind: Kind, wider: Kind) -> bool {

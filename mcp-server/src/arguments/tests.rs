@@ -1,14 +1,14 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use schemars::{JsonSchema, SchemaGenerator};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 use tandem_mcp_core::RawJson;
 
 use super::Decoder;
-use crate::schema::{Derived, Purpose, encode};
+use crate::schema::{Checks, Derived, Purpose, encode};
 
 fn decoder<T: JsonSchema>() -> Decoder {
     let derived = Derived::new(Purpose::Input, &SchemaGenerator::subschema_for::<T>);
@@ -322,4 +322,139 @@ fn an_alias_is_no_way_around_a_constraint() {
     field::<Tagged>(json!({"kind": "Page", "n": 999})).unwrap_err();
     assert_eq!(field(json!({"toolCallId": 999})), Ok(Page { size: None }));
     assert_eq!(field(json!({"kind": "Page", "other": 1})), Ok(Tagged::Page(Page { size: None })));
+}
+
+#[test]
+fn the_fields_of_a_flattened_enum_are_no_aliases() {
+    #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+    struct Job {
+        #[serde(alias = "p")]
+        #[schemars(range(max = 9))]
+        priority: Option<u8>,
+        #[serde(flatten)]
+        shape: Shape,
+    }
+    let job = |priority, shape| Ok(Job { priority, shape });
+    assert_eq!(
+        field(json!({"kind": "Circle", "radius": 1})),
+        job(None, Shape::Circle { radius: 1 })
+    );
+    assert_eq!(
+        field(json!({"kind": "Query", "priority": 2})),
+        job(Some(2), Shape::Query(Search::default()))
+    );
+    let refusal = field::<Job>(json!({"kind": "Query", "p": 99})).unwrap_err();
+    assert!(refusal.contains("uses a name that the schema does not have"), "{refusal}");
+}
+
+#[test]
+fn a_flattened_option_is_never_dropped_for_a_value_that_it_cannot_read() {
+    #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+    struct Query {
+        #[serde(flatten)]
+        search: Option<Search>,
+    }
+    let search = |json| decode::<Query>(json).map(|query| query.search);
+    let expected = Ok(Some(Search { max_depth: Some(5), ..Search::default() }));
+    assert_eq!(search(json!({"maxDepth": "5"})), expected);
+    assert_eq!(search(json!({"maxDepth": 5, "exact": ""})), expected);
+    assert_eq!(search(json!({"maxDepth": 5, "exact": null})), expected);
+    for wrong in [json!("five"), json!(300)] {
+        assert_eq!(
+            search(json!({"maxDepth": wrong})).unwrap_err(),
+            "`maxDepth` must be an integer of at least 0 and at most 255"
+        );
+    }
+}
+
+#[test]
+fn a_type_that_reads_more_than_its_schema_says_keeps_its_reading() {
+    #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+    #[serde(tag = "kind")]
+    enum Change {
+        Set {
+            #[serde(default, deserialize_with = "sent")]
+            note: Option<Option<String>>,
+        },
+        Count {
+            #[serde(deserialize_with = "hexadecimal")]
+            n: u8,
+        },
+    }
+    fn sent<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Option<String>>, D::Error> {
+        Option::deserialize(from).map(Some)
+    }
+    fn hexadecimal<'de, D: Deserializer<'de>>(from: D) -> Result<u8, D::Error> {
+        u8::from_str_radix(&String::deserialize(from)?, 16).map_err(serde::de::Error::custom)
+    }
+    assert_eq!(field(json!({"kind": "Set", "note": null})), Ok(Change::Set { note: Some(None) }));
+    assert_eq!(field(json!({"kind": "Count", "n": "10"})), Ok(Change::Count { n: 16 }));
+    assert_eq!(field(json!({"kind": "Count", "n": "ff"})), Ok(Change::Count { n: 255 }));
+}
+
+#[test]
+fn an_array_fills_no_struct_inside_an_enum() {
+    #[derive(Debug, Deserialize, JsonSchema)]
+    #[serde(untagged)]
+    #[expect(dead_code)]
+    enum Place {
+        Name(String),
+        At(One<u8>),
+    }
+    for refusal in
+        [field::<Place>(json!([1])).unwrap_err(), field::<Shape>(json!(["Circle", 1])).unwrap_err()]
+    {
+        assert!(refusal.ends_with("not an array"), "{refusal}");
+    }
+}
+
+#[test]
+fn limits_hold_after_conversion() {
+    let refusal = field::<BTreeSet<u8>>(json!([1, "1"])).unwrap_err();
+    assert_eq!(refusal, "`x` must be an array without duplicates");
+}
+
+#[test]
+fn a_long_key_or_number_is_paid_for_each_time_that_it_is_read() {
+    // Eleven unions of two look at the innermost value 2,048 times.
+    let leaf = json!({"properties": {"x": {"type": "string"}}});
+    let schema = (0..11).fold(json!({"$defs": {"0": leaf}}), |mut schema, level| {
+        let inner = json!({"$ref": format!("#/$defs/{level}")});
+        schema["$defs"][(level + 1).to_string()] = json!({"anyOf": [inner, inner]});
+        schema["$ref"] = format!("#/$defs/{}", level + 1).into();
+        schema
+    });
+    let decoder = Decoder::new(schema.into(), Checks::Limits).unwrap();
+    let refusal = |json: &str| decoder.decode::<Value>(&RawJson::parse(json).unwrap()).unwrap_err();
+    let long = "1".repeat(50_000);
+    assert_eq!(refusal(r#"{"x": 1}"#), "`x` must be a string, not a number");
+    assert!(refusal(&format!(r#"{{"x": 1, "{long}": 1}}"#)).contains("nested too deeply"));
+    assert!(refusal(&format!(r#"{{"x": 0.{long}}}"#)).contains("nested too deeply"));
+}
+
+#[test]
+fn a_refusal_gathers_what_the_parts_of_a_schema_say() {
+    let problem = |json, x: Value| {
+        let definitions = json!({"unit": {"enum": ["c", "f"]}, "count": {"type": "integer"}});
+        super::problems(json, &json!({"properties": {"x": x}, "definitions": definitions})).unwrap()
+    };
+    let (unit, count) = ("#/definitions/unit", "#/definitions/count");
+    for (json, schema, expected) in [
+        (r#"{"x": "k"}"#, json!({"allOf": [{"$ref": unit}]}), r#"one of "c", "f""#),
+        (r#"{"x": 4}"#, json!({"$ref": count, "maximum": 3}), "an integer of at most 3"),
+        (
+            r#"{"x": 4}"#,
+            json!({"allOf": [{"$ref": count}, {"minimum": 5}]}),
+            "a number of at least 5",
+        ),
+        (r#"{"x": ""}"#, json!({"minLength": 1}), "a string of at least 1 character"),
+        (r#"{"x": []}"#, json!({"minItems": 2, "maxItems": 2}), "an array of exactly 2 items"),
+        (
+            r#"{"x": true}"#,
+            json!({"type": "string", "anyOf": [{"pattern": "a"}, {"pattern": "b"}]}),
+            "a string, not a boolean",
+        ),
+    ] {
+        assert_eq!(problem(json, schema), format!("`x` must be {expected}"));
+    }
 }

@@ -4,13 +4,13 @@ use std::fmt;
 
 use tandem_mcp_core::json::{Kind, Node, Outline, without_position};
 
-use super::rules::{Rule, Rules};
+use super::rules::{Limit, Rule, Rules};
 
 /// Text that the sender chose is cut to this many characters.
 const MAX_QUOTED: usize = 200;
 const MAX_LISTED: usize = 50;
-/// How many references and unions a description follows.
-const MAX_NESTING: usize = 4;
+/// How many references, parts and unions a description follows.
+const MAX_RULES: usize = 6;
 const ANYTHING: &str = "a value";
 
 /// Where a value stands, shown as `rows[3].id`.
@@ -47,12 +47,12 @@ impl fmt::Display for Path<'_> {
 }
 
 pub(super) fn missing(path: &Path, rule: Option<&Rule>, rules: &Rules) -> String {
-    let expected = rule.map_or_else(|| ANYTHING.into(), |rule| expected(rule, rules, 0));
+    let expected = rule.map_or_else(|| ANYTHING.into(), |rule| expected(rule, rules, &[]));
     format!("{path} is missing: expected {expected}")
 }
 
 pub(super) fn out_of_limits(path: &Path, rule: &Rule, rules: &Rules) -> String {
-    format!("{path} must be {}", expected(rule, rules, 0))
+    format!("{path} must be {}", expected(rule, rules, &[]))
 }
 
 pub(super) fn mismatch(path: &Path, value: Node, rule: &Rule, rules: &Rules) -> String {
@@ -115,52 +115,73 @@ fn place(json: &str, mut trail: impl Iterator<Item = usize>) -> String {
     }
 }
 
-/// A noun phrase for the values that `rule` allows.
-fn expected(rule: &Rule, rules: &Rules, nesting: usize) -> String {
-    let nested = |rule| expected(rule, rules, nesting + 1);
-    if let Some(only) = &rule.only {
-        return only.clone();
+/// A noun phrase for the values that `rule` allows, within the `outer` rules of its union.
+fn expected(rule: &Rule, rules: &Rules, outer: &[&Rule]) -> String {
+    let mut all = [outer, &[rule]].concat();
+    for at in outer.len()..MAX_RULES {
+        let Some(&next) = all.get(at) else { break };
+        all.extend(rules.parts(next));
     }
-    if let Some(values) = &rule.one_of {
+    if let Some(only) = all.iter().find_map(|rule| rule.only.clone()) {
+        return only;
+    }
+    if let Some(values) = all.iter().find_map(|rule| rule.one_of.as_ref()) {
         return format!("one of {}", joined(values.iter().cloned(), ", "));
     }
-    if nesting < MAX_NESTING {
-        if !rule.alternatives.is_empty() {
-            return joined(rule.alternatives.iter().map(nested), ", or ");
-        }
-        if let Some(target) = rules.referred_to(rule) {
-            return nested(target);
-        }
+    let union = all[outer.len()..].iter().find(|rule| !rule.alternatives.is_empty());
+    if let Some(union) = union.filter(|_| all.len() < MAX_RULES) {
+        let alternatives = union.alternatives.iter().map(|it| expected(it, rules, &all));
+        let mut alternatives = Vec::from_iter(alternatives.take(MAX_LISTED + 1));
+        alternatives.dedup();
+        return joined(alternatives.into_iter(), ", or ");
     }
-    match rule.kinds.as_deref() {
-        None => ANYTHING.into(),
+    let limited = all.iter().find_map(|rule| rule.limits.first());
+    match all.iter().filter_map(|rule| rule.kinds.as_deref()).min_by_key(|kinds| kinds.len()) {
+        None => limited.map_or_else(|| ANYTHING.into(), |limit| of_kind(limit.kind, &all)),
         Some([]) => "left out".into(),
-        Some(kinds) => joined(kinds.iter().map(|&kind| of_kind(kind, rule)), ", or "),
+        Some(kinds) => joined(kinds.iter().map(|&kind| of_kind(kind, &all)), ", or "),
     }
 }
 
-fn of_kind(kind: Kind, rule: &Rule) -> String {
-    let limits = rule.limits_on(kind).map(|limit| format!("{} {}", limit.words, limit.bound));
-    let limits = joined(limits, " and ");
-    let bounded = |noun: &str, unit: &str| match limits.is_empty() {
-        true => noun.to_owned(),
-        false => format!("{noun} of {limits}{unit}"),
+/// A noun phrase for the values of one kind that `all` of the rules allow.
+fn of_kind(kind: Kind, all: &[&Rule]) -> String {
+    let limits = Vec::from_iter(all.iter().flat_map(|rule| rule.limits_on(kind)));
+    let bounds = match limits[..] {
+        [Limit { words: "at least", bound, .. }, most @ Limit { words: "at most", .. }]
+            if *bound == most.bound =>
+        {
+            format!("exactly {bound}")
+        }
+        _ => joined(limits.iter().map(|it| format!("{} {}", it.words, it.bound)), " and "),
+    };
+    let bounded = |noun: &str, unit: &str| match limits.last() {
+        None => noun.to_owned(),
+        Some(last) if unit.is_empty() || last.bound == 1.into() => {
+            format!("{noun} of {bounds}{unit}")
+        }
+        Some(_) => format!("{noun} of {bounds}{unit}s"),
     };
     match kind {
         Kind::Null => "null".into(),
         Kind::Boolean => "true or false".into(),
         Kind::Integer => bounded("an integer", ""),
         Kind::Number => bounded("a number", ""),
-        Kind::String => bounded("a string", " characters"),
-        Kind::Array if rule.unique_items => bounded("an array", " items") + " without duplicates",
-        Kind::Array => bounded("an array", " items"),
-        Kind::Object if rule.required.is_empty() => bounded("an object", " fields"),
+        Kind::String => bounded("a string", " character"),
+        Kind::Array if all.iter().any(|rule| rule.unique_items) => {
+            bounded("an array", " item") + " without duplicates"
+        }
+        Kind::Array => bounded("an array", " item"),
         Kind::Object => {
-            let fields = rule.required.iter().map(|name| match rule.tag(name) {
-                Some(tag) => format!("`{name}`: {tag}"),
-                None => format!("`{name}`"),
+            let fields = all.iter().flat_map(|rule| {
+                rule.required.iter().map(|name| match rule.tag(name) {
+                    Some(tag) => format!("`{name}`: {tag}"),
+                    None => format!("`{name}`"),
+                })
             });
-            format!("{} with {}", bounded("an object", " fields"), joined(fields, " and "))
+            match joined(fields, " and ") {
+                fields if fields.is_empty() => bounded("an object", " field"),
+                fields => format!("{} with {fields}", bounded("an object", " field")),
+            }
         }
     }
 }

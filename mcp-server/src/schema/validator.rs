@@ -1,8 +1,10 @@
 //! Full JSON Schema validation.
 
 use jsonschema::json::JsonText;
+use jsonschema::paths::LocationSegment;
 use serde_json::Value;
 use tandem_mcp_core::RawJson;
+use tandem_mcp_core::json::without_position;
 
 /// A compiled schema.
 pub(crate) struct Validator(jsonschema::Validator<JsonText>);
@@ -18,11 +20,16 @@ impl Validator {
 
     /// The error names the place and the rule, never the value.
     pub(crate) fn check(&self, json: &str) -> Result<(), String> {
-        let document = JsonText::parse(json.as_bytes()).map_err(|error| error.to_string())?;
+        let document =
+            JsonText::parse(json.as_bytes()).map_err(|error| without_position(&error))?;
         self.0.validate(document.root()).map_err(|error| {
-            let place = match error.instance_path().to_string().strip_prefix('/') {
-                Some(path) => format!("`{:.200}`", path.replace('/', ".")),
-                None => "the input".to_owned(),
+            let steps = error.instance_path().into_iter().map(|step| match step {
+                LocationSegment::Property(key) => format!(".{key}"),
+                LocationSegment::Index(index) => format!("[{index}]"),
+            });
+            let place = match String::from_iter(steps) {
+                path if path.is_empty() => "the input".to_owned(),
+                path => format!("`{:.200}`", path.strip_prefix('.').unwrap_or(&path)),
             };
             format!("{:.1000}", error.masked_with(place).to_string())
         })
