@@ -4,7 +4,7 @@ use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tandem_mcp_core::{JsonObject, RawJson};
 
 use crate::arguments::problems;
@@ -172,16 +172,21 @@ impl Constraint {
         let kind = schema["type"].as_str().unwrap_or_default().to_owned();
         let mut limit = |ends: [(&Bound<Value>, &str, &str); 2]| {
             for ((bound, inclusive, exclusive), inward) in ends.into_iter().zip([1, -1]) {
-                match bound {
-                    Bound::Unbounded => {}
+                let (keyword, end) = match bound {
+                    Bound::Unbounded => continue,
                     Bound::Included(end) | Bound::Excluded(end) if !end.is_number() => {
                         return Err("the ends of a range must be finite numbers".to_owned());
                     }
-                    Bound::Included(end) => schema[inclusive] = end.clone(),
+                    Bound::Included(end) => (inclusive, end.clone()),
                     Bound::Excluded(end) => match end.as_i64().filter(|_| kind != "number") {
-                        Some(end) => schema[inclusive] = end.saturating_add(inward).into(),
-                        None => schema[exclusive] = end.clone(),
+                        Some(end) => (inclusive, end.saturating_add(inward).into()),
+                        None => (exclusive, end.clone()),
                     },
+                };
+                // The type's own bound stays where it is the narrower one.
+                let ends = schema[keyword].as_f64().zip(end.as_f64());
+                if ends.is_none_or(|(own, new)| (new - own) * inward as f64 >= 0.0) {
+                    schema[keyword] = end;
                 }
             }
             Ok(Checks::Limits)
@@ -199,14 +204,21 @@ impl Constraint {
             (Self::Length(least, most), "array") => size(least, most, "Items"),
             (Self::Length(least, most), "object") => size(least, most, "Properties"),
             (Self::Length(..), _) => Err("`length` needs a string, a list or a map".into()),
-            (_, "array") => self.apply(&mut schema["items"]),
+            (_, "array") => {
+                let members = schema.get_mut("prefixItems").and_then(Value::as_array_mut);
+                members.into_iter().flatten().try_for_each(|it| self.apply(it).map(drop))?;
+                self.apply(&mut schema["items"])
+            }
             (Self::Range(least, most), "integer" | "number") => limit([
                 (least, "minimum", "exclusiveMinimum"),
                 (most, "maximum", "exclusiveMaximum"),
             ]),
             (Self::Range(..), _) => Err("`range` needs a number".into()),
             (Self::Pattern(pattern), "string") => {
-                schema["pattern"] = pattern.as_str().into();
+                match schema.get("pattern").is_some_and(|own| own != pattern) {
+                    true => schema["allOf"] = json!([{"pattern": pattern}]),
+                    false => schema["pattern"] = pattern.as_str().into(),
+                }
                 Ok(Checks::Full)
             }
             (Self::Pattern(_), _) => Err("`pattern` needs a string".into()),

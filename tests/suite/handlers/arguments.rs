@@ -145,3 +145,50 @@ async fn one_struct_can_take_all_arguments() {
     assert_eq!(wire.tool("count").await["inputSchema"]["required"], json!(["order", "ids"]));
     assert_eq!(wire.text("count", json!({"order": "newest", "ids": "[1, 2]"})).await, "2");
 }
+
+#[derive(Deserialize, JsonSchema)]
+struct Percent(#[schemars(range(min = 0, max = 100))] i32);
+
+#[derive(Deserialize, JsonSchema)]
+struct Slug(#[schemars(pattern("^[a-z]+$"))] String);
+
+#[tool]
+async fn mark(
+    #[arg(range = -90..=90)] at: (i32, i32),
+    #[arg(range = -5..=50)] share: Percent,
+    #[arg(pattern = "^.{3}$")] slug: Slug,
+) -> String {
+    format!("{at:?} {} {}", share.0, slug.0)
+}
+
+#[tokio::test]
+async fn a_constraint_reaches_into_a_tuple_and_adds_to_those_of_the_type() {
+    let mut wire = Wire::to(handlers![mark]);
+    let good = json!({"at": [1, 2], "share": 3, "slug": "abc"});
+    assert_eq!(wire.text("mark", good.clone()).await, "(1, 2) 3 abc");
+    for (name, value, advice) in [
+        ("at", json!([1, 200]), "`at[1]` must be an integer of at least -90 and at most 90"),
+        ("share", json!(-3), "`share` must be an integer of at least 0 and at most 50"),
+        ("slug", json!("A-1"), r#"`slug` does not match "^[a-z]+$""#),
+        ("slug", json!("abcd"), r#"`slug` does not match "^.{3}$""#),
+    ] {
+        let mut arguments = good.clone();
+        arguments[name] = value;
+        assert_eq!(wire.failure("mark", arguments).await, format!("Invalid arguments: {advice}"));
+    }
+}
+
+#[tokio::test]
+async fn a_tuple_in_the_spelling_of_draft_07_is_converted() {
+    let pair = json!({"items": [{"type": "integer"}], "additionalItems": {"pattern": "^a"}});
+    let draft = "http://json-schema.org/draft-07/schema#";
+    let echo = Tool::new("echo")
+        .input_schema(json!({"$schema": draft, "type": "object", "properties": {"pair": pair}}))
+        .blocking(|request: CallToolRequest| request.arguments.unwrap_or_default().to_string());
+    let mut wire = Wire::to(echo);
+    assert_eq!(wire.text("echo", json!({"pair": ["1", "a"]})).await, r#"{"pair":[1,"a"]}"#);
+    assert_eq!(
+        wire.failure("echo", json!({"pair": [1, "b"]})).await,
+        r#"Invalid arguments: `pair[1]` does not match "^a""#
+    );
+}
