@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tandem_mcp::auth::{FileStore, stored_logins};
 use tandem_mcp::host::{Catalogue, Config, HostBuilder, ServerConfig};
@@ -70,6 +71,8 @@ pub(crate) struct Hosts(Arc<Mutex<Vec<Host>>>);
 
 /// The name of the server of `--url` or a command.
 const LONE_NAME: &str = "server";
+/// Less than the two seconds that clients give a gateway, which must end its children first.
+const CHILD_GRACE: Duration = Duration::from_millis(1500);
 
 impl Servers {
     /// The servers, as a person at a terminal uses them. A `name` from the catalogue spares
@@ -126,12 +129,12 @@ impl Servers {
         if let Ok(store) = FileStore::for_user() {
             builder = builder.endpoint(stored_logins(store));
         }
-        if self.verbose {
-            builder = builder.program(|server, program| {
-                let server = server.to_owned();
-                program.on_stderr(move |line| terminal::note(format_args!("{server}: {line}")))
-            });
-        }
+        let verbose = self.verbose;
+        builder = builder.program(move |server, program| {
+            let (server, program) = (server.to_owned(), program.grace(CHILD_GRACE));
+            let show = move |line: &str| terminal::note(format_args!("{server}: {line}"));
+            if verbose { program.on_stderr(show) } else { program }
+        });
         if self.config.is_none() {
             builder = builder.without_prefixes();
         }
@@ -160,9 +163,7 @@ impl Servers {
 
     pub(crate) async fn close(&self) {
         let hosts = std::mem::take(&mut *self.hosts.0.lock());
-        for host in hosts {
-            host.close().await;
-        }
+        join_all(hosts.iter().map(Host::close)).await;
     }
 }
 

@@ -69,7 +69,7 @@ impl Error {
         self.to_string().lines().next().unwrap_or_default().to_owned()
     }
 
-    /// The error that the peer answered with.
+    /// The error that the peer answered with, or that one of this end's own handlers gave.
     pub fn rpc(&self) -> Option<&RpcError> {
         self.0.source.as_ref()?.downcast_ref()
     }

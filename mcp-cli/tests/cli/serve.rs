@@ -215,3 +215,23 @@ async fn a_resource_that_no_caller_follows_gives_up_its_place() {
         assert_eq!(soon(kept.next()).await.unwrap().unwrap(), "notes://kept");
     }
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_gateway_ends_a_stubborn_child_before_its_own_client_ends_it() {
+    let world = World::new().await;
+    let script = r#"echo $$ >>pids; trap '' TERM; "$0" serve --url "$1"; exec sleep 20"#;
+    let args = ["-c", script, crate::TANDEM, &world.listener.url()];
+    world.configure(json!({"stubborn": {"command": "sh", "args": args}}));
+    let client =
+        Client::builder("test", "1").connect(world.command("serve -c mcp.json")).await.unwrap();
+    client.list_tools().await.unwrap();
+    client.close().await;
+
+    let pids = std::fs::read_to_string(world.folder.path().join("pids")).unwrap();
+    assert!(!pids.is_empty());
+    for pid in pids.lines() {
+        let probe = std::process::Command::new("sh").args(["-c", "kill -0 $0", pid]).output();
+        assert!(!probe.unwrap().status.success(), "{pid} is still running");
+    }
+}

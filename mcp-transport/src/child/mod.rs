@@ -38,17 +38,24 @@ pub struct Program {
     command: Command,
     inherit: Inherit,
     on_stderr: Option<OnLine>,
+    grace: Duration,
 }
 
 impl Program {
     /// Runs `command`, std's or tokio's. Its standard streams are replaced by pipes.
     pub fn new(command: impl Into<Command>) -> Self {
-        Self { command: command.into(), inherit: Inherit::default(), on_stderr: None }
+        let grace = Duration::from_secs(2);
+        Self { command: command.into(), inherit: Inherit::default(), on_stderr: None, grace }
     }
 
     /// Sets which of this process's variables the child gets, beside those set on the command.
     pub fn inherit(self, inherit: Inherit) -> Self {
         Self { inherit, ..self }
+    }
+
+    /// Sets how long the child gets to exit after its input ends, and again after `TERM`.
+    pub fn grace(self, grace: Duration) -> Self {
+        Self { grace, ..self }
     }
 
     /// Takes each line of the child's stderr, with control characters escaped. It must not block.
@@ -67,12 +74,12 @@ impl fmt::Debug for Program {
 }
 
 impl From<Program> for Target {
-    fn from(Program { mut command, inherit, on_stderr }: Program) -> Self {
+    fn from(Program { mut command, inherit, on_stderr, grace }: Program) -> Self {
         // Only the program is named in errors: arguments often hold secrets.
         let name = command.as_std().get_program().to_string_lossy().into();
         inherit.apply(&mut command);
         let command = process::prepare(command);
-        Self::new(Spawner { name, command, on_stderr, remarks: Arc::default() })
+        Self::new(Spawner { name, command, on_stderr, grace, remarks: Arc::default() })
     }
 }
 
@@ -92,12 +99,14 @@ struct Spawner {
     name: Arc<str>,
     command: CommandWrap,
     on_stderr: Option<OnLine>,
+    grace: Duration,
     remarks: Arc<Remarks>,
 }
 
 impl Spawner {
     fn spawn(&mut self, service: Arc<dyn Service>) -> Result<Link, Error> {
-        let (mut process, stdout, stderr) = Process::spawn(&mut self.command).map_err(|cause| {
+        let spawned = Process::spawn(&mut self.command, self.grace);
+        let (mut process, stdout, stderr) = spawned.map_err(|cause| {
             let problem = format!(
                 "cannot start `{}`; check its path, PATH and the working directory",
                 self.name

@@ -12,14 +12,13 @@ use process_wrap::tokio::{ChildWrapper, CommandWrap};
 use tokio::io::AsyncWrite;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
-/// How long the processes get after each step of a shutdown.
-const GRACE: Duration = Duration::from_secs(2);
-
 /// Dropping it ends every process, and blocks while it does. That way none is left behind even
 /// when the runtime shuts down first.
 pub(super) struct Process {
     child: Box<dyn ChildWrapper>,
     stdin: Stdin,
+    /// How long the processes get after each step of a shutdown.
+    grace: Duration,
 }
 
 /// Shared with the writer, so that it can be closed whatever the writer is doing.
@@ -33,12 +32,15 @@ pub(super) fn prepare(command: Command) -> CommandWrap {
 }
 
 impl Process {
-    pub(super) fn spawn(command: &mut CommandWrap) -> io::Result<(Self, ChildStdout, ChildStderr)> {
+    pub(super) fn spawn(
+        command: &mut CommandWrap,
+        grace: Duration,
+    ) -> io::Result<(Self, ChildStdout, ChildStderr)> {
         let mut child = command.spawn()?;
         let stdin = Stdin(Arc::new(Mutex::new(child.stdin().take())));
         let outputs = child.stdout().take().zip(child.stderr().take());
         let (stdout, stderr) = outputs.expect("both were piped");
-        Ok((Self { child, stdin }, stdout, stderr))
+        Ok((Self { child, stdin, grace }, stdout, stderr))
     }
 
     pub(super) fn stdin(&self) -> Stdin {
@@ -55,13 +57,13 @@ impl Process {
     }
 
     fn ends_within(&mut self, wait: Duration) -> bool {
-        let deadline = Instant::now() + wait;
+        let start = Instant::now();
         loop {
             let exited = !matches!(self.child.inner_mut().try_wait(), Ok(None));
             if exited && !platform::has_survivors(&*self.child) {
                 return true;
             }
-            if Instant::now() >= deadline {
+            if start.elapsed() >= wait {
                 return false;
             }
             std::thread::sleep(Duration::from_millis(5));
@@ -73,11 +75,12 @@ impl Drop for Process {
     /// See [shutdown](https://modelcontextprotocol.io/specification/2026-07-28/basic/transports/stdio#shutdown).
     fn drop(&mut self) {
         self.stdin.0.lock().take();
-        if self.ends_within(GRACE) || platform::terminate(&*self.child) && self.ends_within(GRACE) {
+        let grace = self.grace;
+        if self.ends_within(grace) || platform::terminate(&*self.child) && self.ends_within(grace) {
             return;
         }
         _ = self.child.start_kill();
-        self.ends_within(GRACE / 4);
+        self.ends_within(super::EXIT_WAIT);
     }
 }
 
