@@ -140,9 +140,14 @@ impl<'s> Rewriter<'s> {
                 ("anyOf" | "oneOf" | "allOf", Value::Array(parts)) => {
                     parts.iter_mut().for_each(|it| self.rewrite(it, Place::Part));
                 }
-                ("items", member)
-                | ("additionalProperties" | "unevaluatedProperties", member @ Value::Object(_)) => {
+                ("items", member) | ("additionalProperties", member @ Value::Object(_)) => {
                     self.rewrite(member, Place::Member);
+                }
+                // Only a validator can tell which fields these are.
+                ("unevaluatedProperties", member @ Value::Object(_)) => {
+                    let outside = std::mem::replace(&mut self.checks, Checks::None);
+                    self.rewrite(member, Place::Member);
+                    self.require(if self.checks == Checks::None { outside } else { Checks::Full });
                 }
                 (
                     "not" | "if" | "then" | "else" | "contains" | "propertyNames",
