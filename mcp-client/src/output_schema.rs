@@ -1,87 +1,38 @@
 //! A server's schema for a tool's output, which may be meant to do harm.
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
 
-use jsonschema::json::{Json, JsonText};
-use jsonschema::{Draft, Keyword, ReferencingError, Registry, ValidationError, Validator, uri};
+use jsonschema::{Draft, ReferencingError, Registry, uri};
 use jsonschema_graph::{Edge, Position, SchemaGraph};
 use serde_json::Value;
 use tandem_mcp_core::RawJson;
+use tandem_mcp_core::json::Validator;
 
 /// It is read as a tree, which can take 100 times its text.
 const MOST_BYTES: usize = 1 << 20;
 /// The validator recurses once for each of these at each level of the output, and has no limit of
 /// its own. Too many would overflow the stack, which ends the process.
 const LONGEST_CHAIN: usize = 24;
-/// To report a failed union, the validator gathers every flaw on every way through it, which can be
-/// exponentially many. So no flaw is sought under unions, nor where passing one could cause a flaw.
-const UNSEARCHED: [&str; 5] = ["anyOf", "oneOf", "not", "if", "contains"];
 
-pub(crate) struct OutputSchema {
-    text: RawJson,
-    judge: Validator<JsonText>,
-    /// Finds the place of a flaw, once there is one.
-    finder: OnceLock<Option<Validator<JsonText>>>,
-}
-
-type Node<'i> = <JsonText as Json>::Node<'i>;
+pub(crate) struct OutputSchema(Validator);
 
 impl OutputSchema {
     pub(crate) fn compile(text: &RawJson) -> Result<Self, String> {
         if text.get().len() > MOST_BYTES {
             return Err(format!("it is larger than {} MiB", MOST_BYTES >> 20));
         }
+        let validator = Validator::new(text)?;
         let schema: Value = text.decode().map_err(|error| error.to_string())?;
-        let judge = build(&schema, &[])?;
         let chain = longest_chain(&schema).map_err(|error| error.to_string())?;
         if chain.ok_or("its dynamic references lead across resources")? > LONGEST_CHAIN {
             return Err(format!("more than {LONGEST_CHAIN} of its parts lead on to one another"));
         }
-        Ok(Self { text: text.clone(), judge, finder: OnceLock::new() })
+        Ok(Self(validator))
     }
 
-    /// The error names the place and the rule, never the value.
     pub(crate) fn check(&self, output: Option<&str>) -> Result<(), String> {
-        let text = output.unwrap_or("null").as_bytes();
-        let document = JsonText::parse(text).map_err(|error| error.to_string())?;
-        match output {
-            _ if self.judge.is_valid(document.root()) => Ok(()),
-            Some(_) => Err(self.flaw_in(document.root())),
-            None => Err("it has no structured content".to_owned()),
-        }
-    }
-
-    fn flaw_in(&self, output: Node<'_>) -> String {
-        let finder = self.finder.get_or_init(|| build(&self.text.decode().ok()?, &UNSEARCHED).ok());
-        match finder.as_ref().and_then(|finder| finder.validate(output).err()) {
-            Some(flaw) => {
-                let (place, rule) = (flaw.instance_path().to_string(), flaw.masked().to_string());
-                format!("at \"{place:.200}\": {rule:.1000}")
-            }
-            None => format!("it breaks a rule under one of {UNSEARCHED:?}"),
-        }
-    }
-}
-
-/// Never follows a `$ref` out of the schema, whichever features of jsonschema are on.
-fn build(schema: &Value, ignored: &[&str]) -> Result<Validator<JsonText>, String> {
-    let mut options = jsonschema::options_for().offline();
-    for &keyword in ignored {
-        options = options.with_keyword(keyword, |_, _, _| Ok(Box::new(Ignored)));
-    }
-    options.build(schema).map_err(|error| format!("{:.1000}", error.to_string()))
-}
-
-struct Ignored;
-
-impl<'i> Keyword<'i, JsonText> for Ignored {
-    fn validate(&self, _: Node<'i>) -> Result<(), ValidationError<'i>> {
-        Ok(())
-    }
-
-    fn is_valid(&self, _: Node<'i>) -> bool {
-        true
+        let checked = self.0.check(output.unwrap_or("null"), "the output");
+        checked.map_err(|flaw| output.map_or("it has no structured content".into(), |_| flaw))
     }
 }
 

@@ -5,12 +5,16 @@ mod object;
 mod outline;
 mod raw;
 pub(crate) mod scan;
+#[cfg(feature = "validation")]
+mod validator;
 mod writer;
 
 pub use object::RawObject;
 pub(crate) use object::string;
 pub use outline::{Kind, Node, Outline};
 pub use raw::RawJson;
+#[cfg(feature = "validation")]
+pub use validator::Validator;
 pub use writer::ObjectWriter;
 pub(crate) use writer::escape_line_separators;
 

@@ -115,7 +115,7 @@ impl Decoder {
             _ => {}
         }
 
-        if let Some(Err(refusal)) = self.validator.as_ref().map(|it| it.check(json)) {
+        if let Some(Err(refusal)) = self.validator.as_ref().map(|it| it.check(json, "the input")) {
             return Err(explanation.unwrap_or(refusal));
         }
         if self.is_derived && self.checks != Checks::None && findings.may_have_alias {

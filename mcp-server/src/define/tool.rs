@@ -145,6 +145,9 @@ impl Tool {
 /// A server [must](https://modelcontextprotocol.io/specification/2026-07-28/server/tools#output-schema)
 /// keep to its output schema, and no type vouches for a hand-written one.
 fn enforce(schema: &RawJson) -> Result<Finish<CallToolResult>, String> {
+    if !schema.is_object() {
+        return Err("an output schema must be an object".into());
+    }
     let validator = Validator::new(schema).map_err(|why| format!("in the output, {why}"))?;
     Ok(Some(Arc::new(move |result: CallToolResult| {
         if !result.failed() {
@@ -152,7 +155,7 @@ fn enforce(schema: &RawJson) -> Result<Finish<CallToolResult>, String> {
             let output =
                 output.ok_or("the tool has an output schema but gave no structured content")?;
             let broken = |why| format!("the tool's result breaks its output schema: {why}");
-            validator.check(output.get()).map_err(broken)?;
+            validator.check(output.get(), "the result").map_err(broken)?;
         }
         Ok(result)
     })))

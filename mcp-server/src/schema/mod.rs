@@ -1,23 +1,26 @@
 //! JSON Schemas that every host accepts, derived from Rust types.
 
 mod form;
+#[cfg(not(feature = "validation"))]
+mod no_validator;
 mod portable;
 mod probe;
 mod simplify;
 #[cfg(test)]
 mod tests;
-#[cfg_attr(not(feature = "validation"), path = "no_validator.rs")]
-mod validator;
 
 use percent_encoding::percent_decode_str;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
+#[cfg(feature = "validation")]
+pub(crate) use tandem_mcp_core::json::Validator;
 use tandem_mcp_core::{JsonObject, RawJson};
 
 pub(crate) use self::form::Form;
+#[cfg(not(feature = "validation"))]
+pub(crate) use self::no_validator::Validator;
 pub(crate) use self::portable::{Derived, Purpose};
 pub(crate) use self::probe::{absent, field_names};
-pub(crate) use self::validator::Validator;
 
 /// What must be checked about a value beyond decoding it into its type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -12,7 +12,7 @@ impl Validator {
             .into())
     }
 
-    pub(crate) fn check(&self, _: &str) -> Result<(), String> {
+    pub(crate) fn check(&self, _: &str, _: &str) -> Result<(), String> {
         match *self {}
     }
 }

@@ -130,7 +130,7 @@ async fn structured_output_is_checked_against_the_current_schema() {
     assert!(is_fetched(client.call_tool("t", ()), &mut pipe, output(json!(1))).await);
     assert!(is_fetched(client.call_tool("t", ()), &mut pipe, json!({"isError": true})).await);
 
-    for (outcome, flaw) in [(output(json!("one")), "/n"), (text("1"), "no structured content")] {
+    for (outcome, flaw) in [(output(json!("one")), "`n`"), (text("1"), "no structured content")] {
         let call = spawn(client.call_tool("t", ()));
         pipe.answer("tools/call", outcome).await;
         pipe.answer("tools/list", listing(of("integer"))).await;
@@ -242,8 +242,8 @@ async fn a_mismatch_is_told_briefly_however_many_ways_lead_to_it() {
         (json!({"anyOf": [node, node]}), "a rule under"),
         (wide("anyOf"), "a rule under"),
         (wide("oneOf"), "a rule under"),
-        (json!({"not": other_types, "allOf": [{"anyOf": [false]}]}), "a rule under"),
-        (json!({"anyOf": [node, node], "properties": {"a": {"type": "null"}}}), "at \"/a\""),
+        (json!({"not": other_types, "allOf": [{"anyOf": [false]}]}), "not valid under any"),
+        (json!({"anyOf": [node, node], "properties": {"a": {"type": "null"}}}), "`a`"),
         (json!({"const": "x".repeat(100_000)}), "xxx"),
     ] {
         list(&client, &mut pipe, schema.clone()).await;

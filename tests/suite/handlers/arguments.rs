@@ -192,3 +192,55 @@ async fn a_tuple_in_the_spelling_of_draft_07_is_converted() {
         r#"Invalid arguments: `pair[1]` does not match "^a""#
     );
 }
+
+#[tokio::test]
+async fn a_map_flattened_beside_an_enum_keeps_its_constraints() {
+    #[derive(Deserialize, JsonSchema)]
+    struct Stars(#[schemars(range(max = 5))] u8);
+    #[derive(Deserialize, JsonSchema)]
+    #[serde(tag = "kind")]
+    enum Subject {
+        Book,
+        Film,
+    }
+    #[derive(Deserialize, JsonSchema)]
+    struct Ratings {
+        #[serde(flatten)]
+        _subject: Subject,
+        #[serde(flatten)]
+        others: std::collections::BTreeMap<String, Either>,
+    }
+    #[derive(Deserialize, JsonSchema)]
+    #[serde(untagged)]
+    #[expect(dead_code)]
+    enum Either {
+        Stars(Stars),
+        Word(String),
+    }
+    #[tool]
+    async fn rate(ratings: Ratings) -> u8 {
+        if let Either::Stars(Stars(stars)) = ratings.others["ada"] { stars } else { 0 }
+    }
+    let mut wire = Wire::to(handlers![rate]);
+    let stars = |stars| json!({"ratings": {"kind": "Book", "ada": stars}});
+    assert_eq!(wire.text("rate", stars(5)).await, "5");
+    assert!(wire.failure("rate", stars(6)).await.contains("'ada'"));
+}
+
+#[tokio::test]
+async fn a_flaw_under_a_union_is_found_or_given_up_but_never_sought_without_end() {
+    let tool = |schema| Tool::new("t").input_schema(schema).handler(|| async {});
+    let letters = json!({"anyOf": [{"type": "string", "pattern": "^[a-z]+$"}, {"type": "null"}]});
+    let mut wire = Wire::to(tool(json!({"type": "object", "properties": {"x": letters}})));
+    assert!(wire.failure("t", json!({"x": "A"})).await.contains("`x` is not valid"));
+
+    // A review does not follow `if`, so only the validator sees this union.
+    let nest = json!({"type": "array", "items": {"$ref": "#/$defs/nest"}});
+    let mut wire = Wire::to(tool(json!({
+        "type": "object",
+        "properties": {"x": {"if": true, "then": {"$ref": "#/$defs/nest"}}},
+        "$defs": {"nest": {"oneOf": [nest, nest, nest]}},
+    })));
+    let deep = (0..60).fold(json!(1), |inner, _| json!([inner]));
+    assert!(wire.failure("t", json!({"x": deep})).await.contains("breaks a rule"));
+}
