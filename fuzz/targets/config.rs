@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     address(text);
 
-    let expected = Some(format!("http://host/{text}/"));
+    let expected = (!text.contains('\0')).then(|| format!("http://host/{text}/"));
     assert_eq!(address(&text.replace("${", "$${")), expected);
     if !text.contains('}') && !text.contains("${") {
         assert_eq!(address(&format!("${{input:unset:-{text}}}")), expected);
