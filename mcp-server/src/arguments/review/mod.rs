@@ -1,9 +1,12 @@
 //! Walks a JSON text beside its schema, to find what can be converted and what is wrong.
 
+mod fields;
+
 use std::borrow::Cow;
 
 use tandem_mcp_core::json::{Kind, Node, Outline};
 
+pub(crate) use self::fields::is_respelling;
 use super::edit::{self, Edit};
 use super::rules::{Rule, Rules, steps_to_read};
 use super::wording::{self, Path};
@@ -61,14 +64,6 @@ pub(super) fn review(
         notes = run(true)?;
     }
     Ok((notes.findings, edit::apply(json, notes.edits)))
-}
-
-/// Whether two names differ at most in case and separators, as `max_depth` and `maxDepth` do.
-pub(crate) fn is_respelling(key: &str, name: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        name.chars().filter(|c| !matches!(c, '_' | '-' | ' ')).flat_map(char::to_lowercase)
-    }
-    letters(key).eq(letters(name))
 }
 
 impl Findings {
@@ -188,100 +183,6 @@ impl<'r> Review<'r> {
         for (index, (item, rule)) in array.children().zip(rules).enumerate() {
             self.visit(item, rule, &Path::Item(path, index), out);
         }
-    }
-
-    fn inspect_fields<'a>(
-        &mut self,
-        object: Node<'a>,
-        of: &'r Rule,
-        path: &Path,
-        out: &mut Notes<'a>,
-    ) {
-        let other_fields = of.other_fields.as_deref().filter(|rule| !rule.allows_nothing());
-        let mut unknown = Vec::new();
-        for (key, value) in object.members() {
-            self.spend(steps_to_read(key));
-            let name = key.text().unwrap_or_default();
-            let property = of.properties.get(&*name);
-            // These are ways of saying "nothing", wherever an optional field has no place for them.
-            let is_left_out = matches!(value.json(), "null" | r#""""#)
-                && !of.required.iter().any(|required| *required == name)
-                && property.is_some_and(|rule| !self.admits(value, rule));
-            match property.or(other_fields) {
-                _ if is_left_out => {
-                    out.findings.converts |=
-                        value.kind() == Kind::String || property.is_some_and(|it| it.has_default);
-                    out.edits.push(Edit::remove(key, value));
-                }
-                Some(rule) => self.visit(value, rule, &Path::Field(path, &name), out),
-                None => unknown.push((key, value)),
-            }
-        }
-        let respelled = self.inspect_unknown(unknown, object, of, path, out);
-        for name in &of.required {
-            if object.get(name).is_none() && !respelled.contains(&name) {
-                let rule = of.properties.get(name).or(self.whole.properties.get(name));
-                self.report(out, || wording::missing(&Path::Field(path, name), rule, self.rules));
-            }
-        }
-    }
-
-    /// Drops the members that some part of `rule` names. A struct and the enum that is flattened
-    /// into it each know only their own.
-    fn drop_known(&mut self, unknown: &mut Vec<(Node, Node)>, object: Node, rule: &Rule) {
-        if unknown.is_empty() {
-            return;
-        }
-        self.step(steps_to_read_keys(object), |this| {
-            unknown
-                .retain(|(key, _)| !rule.properties.contains_key(&*key.text().unwrap_or_default()));
-            for part in this.rules.parts(rule) {
-                this.drop_known(unknown, object, part);
-            }
-            for alternative in &rule.alternatives {
-                let is_complete = alternative.required.iter().all(|it| object.get(it).is_some());
-                if is_complete && !this.is_other_variant(object, alternative) {
-                    this.drop_known(unknown, object, alternative);
-                }
-            }
-        });
-    }
-
-    /// Gives the fields that some of the `unknown` members were meant for.
-    fn inspect_unknown<'a>(
-        &mut self,
-        mut unknown: Vec<(Node<'a>, Node<'a>)>,
-        object: Node,
-        of: &'r Rule,
-        path: &Path,
-        out: &mut Notes<'a>,
-    ) -> Vec<&'r String> {
-        if unknown.is_empty() {
-            return Vec::new();
-        }
-        let fields = of.properties.keys().map(|name| (name, object.get(name).map(Node::kind)));
-        let absent: Vec<_> =
-            fields.filter(|(_, it)| matches!(it, None | Some(Kind::Null))).collect();
-        if of.other_fields.is_none() && !absent.is_empty() {
-            self.drop_known(&mut unknown, object, self.whole);
-        }
-        let lacks_a_field = absent.iter().any(|(_, kind)| kind.is_none());
-        let mut respelled = Vec::new();
-        for (key, value) in unknown {
-            let key = key.text().unwrap_or_default();
-            let here = Path::Field(path, &key);
-            if let Some((name, _)) = absent.iter().find(|(name, _)| is_respelling(&key, name)) {
-                out.findings.is_misread = true;
-                self.report(out, || format!("{here} is unknown: write `{name}`"));
-                respelled.push(*name);
-            } else if of.other_fields.is_some() {
-                self.report(out, || wording::unknown(&here, of));
-            } else if lacks_a_field {
-                out.findings.may_have_alias = true;
-                self.spoil(Spoil::Aliases, value, out);
-            }
-        }
-        respelled
     }
 
     /// Follows the alternative that fits best: as it is, else once converted, else most nearly.
