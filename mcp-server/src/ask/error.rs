@@ -44,12 +44,6 @@ impl AskError {
         self.kind
     }
 
-    /// Whether this client cannot be asked this at all, as the `*_enabled()` checks foretell.
-    pub fn is_unavailable(&self) -> bool {
-        use AskErrorKind::{NoWay, NotDeclared, Stateless};
-        matches!(self.kind, Stateless | NotDeclared | NoWay)
-    }
-
     pub(crate) fn new(kind: AskErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), missing: None }
     }
