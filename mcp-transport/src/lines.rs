@@ -9,6 +9,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use crate::{Queue, let_others_run};
 
 const READ_SIZE: usize = 64 << 10;
+/// The room for reads while long lines come. With less, glibc gives their memory back to the system
+/// after each few, and taking it again can nearly double their cost.
+const LONG_READ_SIZE: usize = 512 << 10;
 /// How much of each end of an oversized line is kept to find its id.
 const KEPT_END: usize = 1024;
 
@@ -31,7 +34,8 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
     /// Reads more. False at the end of input, where a last line needs no line end.
     pub(crate) async fn fill(&mut self) -> io::Result<bool> {
         if self.buffer.capacity() - self.buffer.len() < READ_SIZE / 4 {
-            self.buffer.reserve(READ_SIZE);
+            let is_long = self.buffer.len() >= READ_SIZE / 2;
+            self.buffer.reserve(if is_long { LONG_READ_SIZE } else { READ_SIZE });
         }
         let read = self.input.read_buf(&mut self.buffer).await?;
         if read == 0 {
