@@ -9,6 +9,7 @@ mod process;
 mod report;
 mod rows;
 mod stdio;
+mod text;
 mod workload;
 
 use std::{path::PathBuf, time::Duration};

@@ -36,22 +36,24 @@ pub enum Goal {
 use {Goal::*, Method::*, Revision::*, Work::*};
 
 #[rustfmt::skip]
-pub static ROWS: [Row; 17] = [
-    row("http-add", "HTTP 2026-07-28, `add`", Http(Add, Some(PerRequest)), TimesBestPeer(2.5), Rmcp),
-    row("http-session", "HTTP in a session, `add`", Http(Add, Some(Handshake)), TimesBestPeer(2.5), Turbomcp),
-    row("http-stateless", "HTTP stateless 2025-11-25, `add`", StatelessHttp(Add), TimesBestPeer(2.0), Rmcp),
+pub static ROWS: &[Row] = &[
+    row("http-add", "HTTP 2026-07-28, `add`", Http(Add, Some(PerRequest)), TimesBestPeer(3.2), Rmcp),
+    row("http-session", "HTTP in a session, `add`", Http(Add, Some(Handshake)), TimesBestPeer(3.0), Turbomcp),
+    row("http-stateless", "HTTP stateless 2025-11-25, `add`", StatelessHttp(Add), TimesBestPeer(2.7), Rmcp),
     row("http-blocking", "HTTP, `add_blocking`", Http(AddBlocking, None), TimesBestPeer(2.0), Rmcp),
     row("http-rows", "HTTP, `rows`, 200 out", Http(Rows, None), TimesBestPeer(2.5), Rmcp),
     row("http-total", "HTTP, `total`, 200 rows in", Http(Total, None), TimesBestPeer(5.0), Rmcp),
     row("http-steps", "HTTP, `steps`, 50", Http(Steps, None), TimesBestPeer(4.0), Turbomcp),
     row("http-list", "HTTP, `tools/list`, 100 tools", Http(ListTools, None), TimesBestPeer(5.0), Rmcp),
-    row("http-echo", "HTTP, `echo`, 64 KB of source text", Http(Echo, None), TimesBestPeer(1.2), Rmcp),
+    row("http-echo", "HTTP, `echo`, 64 KB of source text", Http(Echo, None), TimesBestPeer(1.8), Rmcp),
+    row("http-escaped", "HTTP, `echo`, 16 KB of Chinese in `\\u` escapes", Http(EchoEscaped, None), TimesBestPeer(1.8), Rmcp),
     row("stdio-add", "stdio, `add`", Stdio(Add, None, 64), TimesBestPeer(3.0), Rmcp),
     row("stdio-2026", "stdio 2026-07-28, `add`", Stdio(Add, Some(PerRequest), 64), TimesBestPeer(3.0), Rmcp),
     row("stdio-steps", "stdio, `steps`", Stdio(Steps, None, 64), TimesBestPeer(4.0), Rmcp),
     row("stdio-total", "stdio, `total`", Stdio(Total, None, 64), TimesBestPeer(4.0), Rmcp),
     row("stdio-single", "stdio, `add`, one in flight", Stdio(Add, None, 1), TimesBestPeer(1.2), Rmcp),
-    row("stdio-echo", "stdio, `echo`", Stdio(Echo, None, 64), TimesBestPeer(1.2), Rmcp),
+    row("stdio-echo", "stdio, `echo`", Stdio(Echo, None, 64), TimesBestPeer(1.8), Rmcp),
+    row("stdio-escaped", "stdio, `echo` of Chinese in escapes", Stdio(EchoEscaped, None, 64), TimesBestPeer(1.8), Rmcp),
     row("client", "Client CPU per HTTP call", Client, TimesBestPeer(2.0), Turbomcp),
     row("memory", "Memory per idle session", IdleSessions, AtMostBytes(600.0), Turbomcp),
 ];

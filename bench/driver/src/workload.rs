@@ -1,6 +1,6 @@
 //! The requests of each row, and the results that they must get.
 
-use std::{collections::HashSet, fmt::Write};
+use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -8,6 +8,8 @@ use fastrand::Rng;
 use fixture::{FILLER_DESCRIPTION, FILLERS, Row, Rows};
 use serde::Deserialize;
 use serde_json::{Value, json};
+
+use crate::text;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Revision {
@@ -52,6 +54,8 @@ pub enum Work {
     Add,
     AddBlocking,
     Echo,
+    /// `echo`, with a text that is nearly all `\u` escapes.
+    EchoEscaped,
     Rows,
     Total,
     Steps,
@@ -81,7 +85,7 @@ impl Work {
         Some(match self {
             Self::Add => "add",
             Self::AddBlocking => "add_blocking",
-            Self::Echo => "echo",
+            Self::Echo | Self::EchoEscaped => "echo",
             Self::Rows => "rows",
             Self::Total => "total",
             Self::Steps => "steps",
@@ -98,8 +102,13 @@ impl Work {
                 self.case(json!({"a": a, "b": b}), a + b)
             })),
             Self::Echo => Vec::from_iter((0..8).map(|_| {
-                let text = source_text(&mut rng);
+                let text = text::source_code(&mut rng);
                 self.case(json!({"text": text}), text)
+            })),
+            Self::EchoEscaped => Vec::from_iter((0..8).map(|_| {
+                let text = text::chinese(&mut rng);
+                let case = self.case(json!({"text": text}), text);
+                Case { params: text::escape_non_ascii(&case.params), ..case }
             })),
             Self::Total => Vec::from_iter((0..16).map(|_| {
                 let rows =
@@ -123,30 +132,6 @@ impl Work {
         let params = format!(r#""name":{},"arguments":{arguments}"#, json!(self.tool()));
         Case { params, steps: 0, expected: Expected::Text(text.to_string()) }
     }
-}
-
-/// 64 KB of code, with the newlines, quotes and backslashes that JSON has to escape.
-fn source_text(rng: &mut Rng) -> String {
-    const SIZE: usize = 64 * 1024;
-    let mut text = String::new();
-    while text.len() < SIZE {
-        let (number, limit) = (rng.u32(..10_000), rng.u16(..));
-        let _ = write!(
-            text,
-            r#"/// Reads record {number} from the store, and waits at most {limit} µs for its lock.
-pub fn read_record_{number}(store: &Store, key: &str) -> Result<Record, Error> {{
-    let guard = store.lock_for(Duration::from_micros({limit}))?;
-    let Some(bytes) = guard.get(key.trim_end_matches('\n')) else {{
-        return Err(Error::missing(format!("there is no record {{key}}")));
-    }};
-    Record::decode(bytes).map_err(|cause| Error::corrupt(key, cause))
-}}
-
-"#
-        );
-    }
-    text.truncate(text.floor_char_boundary(SIZE));
-    text
 }
 
 impl Expected {
