@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
@@ -9,9 +10,15 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use tokio::process::Command;
 
-use crate::process::{bench_directory, cargo};
+use crate::{
+    process::{bench_directory, cargo},
+    workload::Revision,
+};
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+/// turbomcp's gateway is a finished program. It has no release on turbomcp 4.
+const TURBOMCP_PROXY: &str = "turbomcp-proxy@3.6.0";
+
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd, ValueEnum)]
 pub enum Contender {
     Tandem,
     Rmcp,
@@ -20,12 +27,24 @@ pub enum Contender {
     Floor,
 }
 
+/// Which of a contender's programs is meant.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Program {
+    Server,
+    Client,
+    Gateway,
+}
+
 impl Contender {
     pub const ALL: [Self; 5] =
         [Self::Tandem, Self::Rmcp, Self::TowerMcp, Self::Turbomcp, Self::Floor];
 
     pub fn is_peer(self) -> bool {
         !matches!(self, Self::Tandem | Self::Floor)
+    }
+
+    pub fn has_gateway(self) -> bool {
+        matches!(self, Self::Tandem | Self::TowerMcp | Self::Turbomcp)
     }
 
     fn package(self) -> String {
@@ -55,46 +74,82 @@ impl Programs {
         Self { testbed: testbed.map(Path::to_owned) }
     }
 
-    pub fn build(&self, contender: Contender) -> Result<()> {
-        let build = ["build", "--release", "--target-dir", "target"];
-        match contender {
-            Contender::Tandem if self.testbed.is_some() => Ok(()),
-            Contender::Tandem => {
-                let examples = ["--example", "testbed", "--example", "testbed_client"];
-                cargo(&bench_directory().join(".."), &[build, examples].concat())
+    pub fn build(&self, contender: Contender, program: Program) -> Result<()> {
+        let build = |directory: &Path, what: &[&str]| {
+            cargo(directory, &[&["build", "--release", "--target-dir", "target"], what].concat())
+        };
+        let root = bench_directory().join("..");
+        match (contender, program) {
+            (Contender::Tandem, _) if self.testbed.is_some() => Ok(()),
+            (Contender::Tandem, Program::Gateway) => {
+                build(&root, &["--workspace", "--bin", "tandem"])
             }
-            _ => cargo(bench_directory(), &[&build[..], &["-p", &contender.package()]].concat()),
+            (Contender::Tandem, _) => {
+                build(&root, &["--example", "testbed", "--example", "testbed_client"])
+            }
+            (Contender::Turbomcp, Program::Gateway) => {
+                let install = ["install", "--locked", "--root", "target/installed", TURBOMCP_PROXY];
+                cargo(bench_directory(), &install)
+            }
+            _ => build(bench_directory(), &["-p", &contender.package()]),
         }
     }
 
-    pub fn require(&self, contender: Contender) -> Result<()> {
-        let path = self.path(contender);
+    pub fn require(&self, contender: Contender, program: Program) -> Result<()> {
+        let path = self.path(contender, program);
         ensure!(path.is_file(), "{} is missing; build it, or choose with --only", path.display());
         Ok(())
     }
 
     /// Takes the arguments of `testbed`.
     pub fn server(&self, contender: Contender) -> Command {
-        Command::new(self.path(contender))
+        Command::new(self.path(contender, Program::Server))
     }
 
     /// Takes the arguments of `testbed_client`.
     pub fn client(&self, contender: Contender) -> Command {
-        if contender == Contender::Tandem {
-            return Command::new(self.path(contender).with_file_name("testbed_client"));
-        }
-        let mut command = self.server(contender);
-        command.arg("client");
+        let mut command = Command::new(self.path(contender, Program::Client));
+        command.args(contender.is_peer().then_some("client"));
         command
     }
 
-    fn path(&self, contender: Contender) -> PathBuf {
-        match (contender, &self.testbed) {
-            (Contender::Tandem, Some(path)) => Path::new(".").join(path),
-            (Contender::Tandem, None) => {
-                bench_directory().join("../target/release/examples/testbed")
+    /// Offers the tools of one `upstream`, a command line on stdio, under their own names.
+    pub fn gateway(&self, contender: Contender, address: SocketAddr, upstream: &[&str]) -> Command {
+        let address = address.to_string();
+        let mut command = Command::new(self.path(contender, Program::Gateway));
+        match contender {
+            Contender::Tandem => command
+                .args(["serve", "--http", &address, "--shared"])
+                .args(["--revision", Revision::Handshake.name(), "--"])
+                .args(upstream),
+            Contender::Turbomcp => command
+                .args(["serve", "--bind", &address, "--backend", "stdio", "--cmd", upstream[0]])
+                .args(upstream[1..].iter().map(|argument| format!("--args={argument}"))),
+            _ => command.args(["gateway", &address]).args(upstream),
+        };
+        command
+    }
+
+    pub fn path(&self, contender: Contender, program: Program) -> PathBuf {
+        match (contender, program) {
+            (Contender::Tandem, Program::Server) => self.testbed(),
+            (Contender::Tandem, Program::Client) => self.testbed().with_file_name("testbed_client"),
+            (Contender::Tandem, Program::Gateway) => {
+                // Cargo puts examples one folder below the other programs.
+                let beside = self.testbed().with_file_name("tandem");
+                if beside.is_file() { beside } else { beside.with_file_name("../tandem") }
+            }
+            (Contender::Turbomcp, Program::Gateway) => {
+                bench_directory().join("target/installed/bin/turbomcp-proxy")
             }
             _ => bench_directory().join("target/release").join(contender.package()),
+        }
+    }
+
+    fn testbed(&self) -> PathBuf {
+        match &self.testbed {
+            Some(path) => Path::new(".").join(path),
+            None => bench_directory().join("../target/release/examples/testbed"),
         }
     }
 }

@@ -11,7 +11,7 @@ use tokio::{process::Command, time::timeout};
 use crate::{
     calls::Calls,
     process::{Process, bench_directory, cargo, ended_children_cpu_time},
-    stdio::{self, Pipes},
+    stdio::{self, OpenCalls, Pipes},
     workload::{Revision, Work},
 };
 
@@ -60,6 +60,7 @@ async fn check(mut command: Command) -> Result<()> {
     let mut server = Process::spawn(stdio::piped(&mut command))?;
     let mut pipes = Pipes::of(&mut server)?;
     pipes.shake_hands().await?;
-    pipes.call_until(Instant::now(), 1, &mut Calls::new(Work::Add, Revision::Handshake)).await?;
+    let mut calls = OpenCalls::new(Calls::new(Work::Add, Revision::Handshake));
+    pipes.call_until(Instant::now(), 1, &mut calls).await?;
     Ok(server.child.kill().await?)
 }

@@ -3,31 +3,36 @@
 
 use std::{cell::RefCell, io::Write, net::SocketAddr, time::Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::FutureExt;
 use httparse::Status;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
+    task::unconstrained,
 };
 
 use crate::{
+    asks::{Asks, Received},
     calls::{Calls, excerpt},
-    workload::{INITIALIZE, INITIALIZED, Revision, Work, check_initialize_reply},
+    workload::{INITIALIZE, INITIALIZED, Revision, check_initialize_reply},
 };
 
 pub struct Connection {
     stream: TcpStream,
+    address: SocketAddr,
     /// The request line and the headers that every request has.
     head: String,
     /// The protocol's headers, for the requests to come.
     pub headers: String,
     request: Vec<u8>,
     received: Vec<u8>,
+    /// How much of `received` has been taken apart.
+    parsed: usize,
     body: Vec<u8>,
 }
 
 struct Head {
-    size: usize,
     status: u16,
     /// None for a chunked body.
     content_length: Option<usize>,
@@ -36,11 +41,11 @@ struct Head {
 }
 
 /// The protocol's headers for requests outside a session.
-pub fn headers(work: Work, revision: Revision) -> String {
+pub fn headers(method: &str, tool: Option<&str>, revision: Revision) -> String {
     let mut headers = format!("mcp-protocol-version: {}\r\n", revision.name());
     if revision == Revision::PerRequest {
-        headers += &format!("mcp-method: {}\r\n", work.method());
-        headers.extend(work.tool().map(|tool| format!("mcp-name: {tool}\r\n")));
+        headers += &format!("mcp-method: {method}\r\n");
+        headers.extend(tool.map(|tool| format!("mcp-name: {tool}\r\n")));
     }
     headers
 }
@@ -53,7 +58,16 @@ impl Connection {
             "POST /mcp HTTP/1.1\r\nhost: {address}\r\ncontent-type: application/json\r\n\
              accept: application/json, text/event-stream\r\n"
         );
-        Ok(Self { stream, head, headers, request: vec![], received: vec![], body: vec![] })
+        Ok(Self {
+            stream,
+            address,
+            head,
+            headers,
+            request: vec![],
+            received: vec![],
+            parsed: 0,
+            body: vec![],
+        })
     }
 
     /// Opens a new session, in which the requests to come are made.
@@ -88,6 +102,79 @@ impl Connection {
         }
     }
 
+    /// Opens another connection, in the same session if there is one.
+    pub async fn sibling(&self) -> Result<Self> {
+        Self::open(self.address, self.headers.clone()).await
+    }
+
+    /// Makes a 2026-07-28 call that is asked a question, and retries it with the answer.
+    pub async fn ask_and_retry(&mut self, asks: &RefCell<Asks>) -> Result<()> {
+        let mut request = Vec::with_capacity(1024);
+        let call = asks.borrow_mut().start(&mut request)?;
+        for expected in [Received::Question, Received::Result] {
+            let head = self.post(&request).await?;
+            request.clear();
+            let received =
+                asks.borrow_mut().receive(self.message(&head)?, Some(call), &mut request)?;
+            ensure!(received == expected, "a {received:?} in place of a {expected:?}");
+        }
+        Ok(())
+    }
+
+    /// Makes a call in a session, and posts the answer to its question on the connection `other`.
+    pub async fn ask_in_session(&mut self, other: &mut Self, asks: &RefCell<Asks>) -> Result<()> {
+        let mut request = Vec::with_capacity(256);
+        let call = asks.borrow_mut().start(&mut request)?;
+        let head = self.start_post(&request).await?;
+        if head.content_length.is_some() {
+            self.read_rest(&head).await?;
+            bail!("a reply in place of a question: {}", excerpt(&self.body));
+        }
+        while self.messages(&head).next().is_none() {
+            ensure!(self.read_chunk().await?, "a response without a question");
+        }
+
+        request.clear();
+        let received = asks.borrow_mut().receive(self.message(&head)?, Some(call), &mut request)?;
+        ensure!(received == Received::Question, "a result in place of a question");
+        other.post(&request).await?;
+
+        self.body.clear();
+        self.read_rest(&head).await?;
+        let received = asks.borrow_mut().receive(self.message(&head)?, Some(call), &mut request)?;
+        ensure!(received == Received::Result, "a second question");
+        Ok(())
+    }
+
+    /// Opens the session's stream for messages that belong to no call.
+    pub async fn open_stream(&mut self) -> Result<()> {
+        let request = format!(
+            "GET /mcp HTTP/1.1\r\nhost: {}\r\naccept: text/event-stream\r\n{}\r\n",
+            self.address, self.headers
+        );
+        self.stream.write_all(request.as_bytes()).await?;
+        let head = self.read_head().await?;
+        let is_open = head.status == 200 && head.is_event_stream && head.content_length.is_none();
+        ensure!(is_open, "HTTP {} in place of a stream", head.status);
+        Ok(())
+    }
+
+    /// Reads what has come on the stream so far, and fails if the stream has ended.
+    pub async fn check_stream(&mut self) -> Result<()> {
+        while let Some(has_more) = unconstrained(self.read_chunk()).now_or_never() {
+            ensure!(has_more?, "the server ended a stream");
+        }
+        Ok(())
+    }
+
+    /// The one message in the body.
+    fn message(&self, head: &Head) -> Result<&[u8]> {
+        let mut messages = self.messages(head);
+        let message = messages.next().context("a response without a message")?;
+        ensure!(messages.next().is_none(), "a message too many: {}", excerpt(&self.body));
+        Ok(message)
+    }
+
     /// The messages in the latest response.
     fn messages(&self, head: &Head) -> impl Iterator<Item = &[u8]> {
         let (whole, events) = if head.is_event_stream {
@@ -103,6 +190,13 @@ impl Connection {
     }
 
     async fn post(&mut self, body: &[u8]) -> Result<Head> {
+        let head = self.start_post(body).await?;
+        self.read_rest(&head).await?;
+        Ok(head)
+    }
+
+    /// Posts `body`, and reads the response only as far as its head.
+    async fn start_post(&mut self, body: &[u8]) -> Result<Head> {
         self.request.clear();
         write!(
             self.request,
@@ -113,35 +207,41 @@ impl Connection {
         )?;
         self.request.extend_from_slice(body);
         self.stream.write_all(&self.request).await?;
-
-        self.received.clear();
-        self.body.clear();
-        let head = loop {
-            self.receive().await?;
-            if let Some(head) = Head::parse(&self.received)? {
-                break head;
-            }
-        };
-        match head.content_length {
-            Some(length) => self.read_body(head.size, length, 0).await?,
-            None => self.read_chunks(head.size).await?,
-        }
-        ensure!(head.status < 300, "HTTP {}: {}", head.status, excerpt(&self.body));
-        Ok(head)
+        self.read_head().await
     }
 
-    async fn read_chunks(&mut self, mut at: usize) -> Result<()> {
+    async fn read_head(&mut self) -> Result<Head> {
+        self.received.clear();
+        self.body.clear();
+        loop {
+            self.receive().await?;
+            if let Some((head, size)) = Head::parse(&self.received)? {
+                self.parsed = size;
+                return Ok(head);
+            }
+        }
+    }
+
+    /// Reads the body to its end, and fails if the status is not a success.
+    async fn read_rest(&mut self, head: &Head) -> Result<()> {
+        match head.content_length {
+            Some(length) => self.read_body(self.parsed, length, 0).await?,
+            None => while self.read_chunk().await? {},
+        }
+        ensure!(head.status < 300, "HTTP {}: {}", head.status, excerpt(&self.body));
+        Ok(())
+    }
+
+    /// Adds one chunk to the body. False if the body has ended.
+    async fn read_chunk(&mut self) -> Result<bool> {
         const CRLF: usize = 2;
         loop {
-            match httparse::parse_chunk_size(&self.received[at..]).ok().context("a bad chunk")? {
+            let size = httparse::parse_chunk_size(&self.received[self.parsed..]);
+            match size.ok().context("a bad chunk")? {
                 Status::Partial => self.receive().await?,
                 Status::Complete((prefix, length)) => {
-                    let length = length.try_into()?;
-                    self.read_body(at + prefix, length, CRLF).await?;
-                    if length == 0 {
-                        return Ok(());
-                    }
-                    at += prefix + length + CRLF;
+                    self.read_body(self.parsed + prefix, length.try_into()?, CRLF).await?;
+                    return Ok(length > 0);
                 }
             }
         }
@@ -152,6 +252,7 @@ impl Connection {
             self.receive().await?;
         }
         self.body.extend_from_slice(&self.received[start..start + length]);
+        self.parsed = start + length + padding;
         Ok(())
     }
 
@@ -164,7 +265,8 @@ impl Connection {
 }
 
 impl Head {
-    fn parse(bytes: &[u8]) -> Result<Option<Self>> {
+    /// The head and its size, once all of it has come.
+    fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>> {
         let mut headers = [httparse::EMPTY_HEADER; 32];
         let mut response = httparse::Response::new(&mut headers);
         let Status::Complete(size) = response.parse(bytes)? else { return Ok(None) };
@@ -172,12 +274,12 @@ impl Head {
             let header = response.headers.iter().find(|it| it.name.eq_ignore_ascii_case(name))?;
             str::from_utf8(header.value).ok()
         };
-        Ok(Some(Self {
-            size,
+        let head = Self {
             status: response.code.context("a response without a status")?,
             content_length: header("content-length").map(str::parse).transpose()?,
             is_event_stream: header("content-type").is_some_and(|it| it.contains("event-stream")),
             session: header("mcp-session-id").map(str::to_owned),
-        }))
+        };
+        Ok(Some((head, size)))
     }
 }

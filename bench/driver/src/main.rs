@@ -1,5 +1,6 @@
 //! Measures Tandem beside other Rust MCP SDKs, each as a black box, and prints the table.
 
+mod asks;
 mod calls;
 mod contender;
 mod footprint;
@@ -12,7 +13,7 @@ mod stdio;
 mod text;
 mod workload;
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
@@ -50,7 +51,7 @@ struct Options {
     /// The revision of the rows that name none [default: 2026-07-28 on HTTP, 2025-11-25 on stdio]
     #[arg(long)]
     revision: Option<Revision>,
-    /// Use this `testbed`, and the `testbed_client` beside it, instead of building them
+    /// Use this `testbed`, and the `testbed_client` and `tandem` near it, instead of building them
     #[arg(long, value_name = "PATH")]
     testbed: Option<PathBuf>,
     /// Use the programs as they were last built
@@ -90,13 +91,15 @@ async fn compare(options: &Options) -> Result<()> {
         .collect();
 
     let programs = Programs::locate(options.testbed.as_deref());
-    for contender in
-        Contender::ALL.into_iter().filter(|&it| lines.iter().any(|line| line.needs(it)))
-    {
+    let mut needed = BTreeSet::new();
+    for Line { row, cells } in &lines {
+        needed.extend(cells.iter().flat_map(|cell| row.programs(cell.contender)));
+    }
+    for (contender, program) in needed {
         if !options.no_build {
-            programs.build(contender)?;
+            programs.build(contender, program)?;
         }
-        programs.require(contender)?;
+        programs.require(contender, program)?;
     }
 
     let bench = Bench {
@@ -131,6 +134,6 @@ impl Options {
         Contender::ALL
             .into_iter()
             .filter(move |contender| only.is_empty() || only.contains(contender))
-            .filter(|&contender| contender != Contender::Floor || row.has_floor())
+            .filter(|&contender| row.admits(contender))
     }
 }

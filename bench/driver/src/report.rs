@@ -48,9 +48,12 @@ fn print_goals(lines: &[Line]) {
     for line in lines {
         let costs: Vec<String> = columns.iter().map(|&it| line.show_cost(it)).collect();
         let ours = line.cell(Contender::Tandem).and_then(Cell::cost);
-        let ratio = line.best_peer_cost().zip(ours).map(|(best, ours)| best / ours);
+        let ratio = line.peer_cost().zip(ours).map(|(theirs, ours)| theirs / ours);
         let (goal, is_met) = match line.row.goal {
             Goal::TimesBestPeer(times) => (format!("{times}×"), ratio.map(|it| it >= times)),
+            Goal::TimesRival(times) => {
+                (format!("{times}× against {}", line.row.rival), ratio.map(|it| it >= times))
+            }
             Goal::AtMostBytes(bytes) => (format!("≤ {bytes} B"), ours.map(|it| it <= bytes)),
         };
         let has_failed = line.cell(Contender::Tandem).is_some_and(Cell::has_failed);
@@ -61,6 +64,10 @@ fn print_goals(lines: &[Line]) {
         };
         // Rounded down, so that a near miss does not read as the goal.
         let ratio = show(ratio, |ratio| format!("{:.2}×", (ratio * 100.0).floor() / 100.0));
+        let ratio = match line.row.goal {
+            Goal::TimesRival(_) if !ratio.is_empty() => format!("{ratio} ({})", line.row.rival),
+            _ => ratio,
+        };
         println!("| {} | {} | {ratio} | {goal} | {verdict} |", line.row.title, costs.join(" | "));
     }
 }
@@ -89,24 +96,25 @@ fn print_details(lines: &[Line]) {
 }
 
 impl Line {
-    /// Whether the row runs this contender's program.
-    pub fn needs(&self, contender: Contender) -> bool {
-        let serves_clients =
-            contender == Contender::Floor && matches!(self.row.method, Method::Client);
-        serves_clients || self.cell(contender).is_some()
-    }
-
     fn cell(&self, contender: Contender) -> Option<&Cell> {
         self.cells.iter().find(|cell| cell.contender == contender)
     }
 
-    fn best_peer_cost(&self) -> Option<f64> {
+    /// The cost that Tandem's is compared with.
+    fn peer_cost(&self) -> Option<f64> {
+        if let Goal::TimesRival(_) = self.row.goal {
+            return self.cell(self.row.rival)?.cost();
+        }
         let peers = self.cells.iter().filter(|cell| cell.contender.is_peer());
         peers.filter_map(Cell::cost).min_by(f64::total_cmp)
     }
 
     fn show_cost(&self, contender: Contender) -> String {
-        let unit = if matches!(self.row.method, Method::IdleSessions) { " B" } else { "" };
+        let unit = if matches!(self.row.method, Method::IdleSessions | Method::IdleStreams) {
+            " B"
+        } else {
+            ""
+        };
         match self.cell(contender) {
             Some(cell) if cell.has_failed() => "cannot".to_owned(),
             cell => show(cell.and_then(Cell::cost), |cost| figure(cost) + unit),

@@ -1,9 +1,13 @@
 //! The rows of the table, and their goals.
 
 use anyhow::{Result, ensure};
+use fixture::client::Work as ClientWork;
 
 use crate::{
-    contender::Contender::{self, Rmcp, Turbomcp},
+    contender::{
+        Contender::{self, Rmcp, TowerMcp, Turbomcp},
+        Program,
+    },
     workload::{Revision, Work},
 };
 
@@ -12,7 +16,7 @@ pub struct Row {
     pub title: &'static str,
     pub method: Method,
     pub goal: Goal,
-    /// Whom `--duel` runs. A ratio is always taken against the best of the peers that ran.
+    /// Whom `--duel` runs. Only `Goal::TimesRival` takes its ratio against this peer alone.
     pub rival: Contender,
 }
 
@@ -23,13 +27,20 @@ pub enum Method {
     /// Likewise, with that many calls in flight.
     Stdio(Work, Option<Revision>, usize),
     StatelessHttp(Work),
-    Client,
+    /// A call with one elicitation, in the given revision.
+    HttpAsk(Revision),
+    /// Likewise, in the run's revision and with that many calls in flight.
+    StdioAsk(usize),
+    Client(ClientWork),
+    Gateway,
     IdleSessions,
+    IdleStreams,
 }
 
 #[derive(Clone, Copy)]
 pub enum Goal {
     TimesBestPeer(f64),
+    TimesRival(f64),
     AtMostBytes(f64),
 }
 
@@ -47,6 +58,8 @@ pub static ROWS: &[Row] = &[
     row("http-list", "HTTP, `tools/list`, 100 tools", Http(ListTools, None), TimesBestPeer(5.0), Rmcp),
     row("http-echo", "HTTP, `echo`, 64 KB of source text", Http(Echo, None), TimesBestPeer(1.8), Rmcp),
     row("http-escaped", "HTTP, `echo`, 16 KB of Chinese in `\\u` escapes", Http(EchoEscaped, None), TimesBestPeer(1.8), Rmcp),
+    row("http-ask", "HTTP 2026-07-28, one elicitation", HttpAsk(PerRequest), TimesBestPeer(2.5), Rmcp),
+    row("http-session-ask", "HTTP in a session, one elicitation", HttpAsk(Handshake), TimesBestPeer(2.5), Turbomcp),
     row("stdio-add", "stdio, `add`", Stdio(Add, None, 64), TimesBestPeer(3.0), Rmcp),
     row("stdio-2026", "stdio 2026-07-28, `add`", Stdio(Add, Some(PerRequest), 64), TimesBestPeer(3.0), Rmcp),
     row("stdio-steps", "stdio, `steps`", Stdio(Steps, None, 64), TimesBestPeer(4.0), Rmcp),
@@ -54,8 +67,15 @@ pub static ROWS: &[Row] = &[
     row("stdio-single", "stdio, `add`, one in flight", Stdio(Add, None, 1), TimesBestPeer(1.2), Rmcp),
     row("stdio-echo", "stdio, `echo`", Stdio(Echo, None, 64), TimesBestPeer(1.8), Rmcp),
     row("stdio-escaped", "stdio, `echo` of Chinese in escapes", Stdio(EchoEscaped, None, 64), TimesBestPeer(1.8), Rmcp),
-    row("client", "Client CPU per HTTP call", Client, TimesBestPeer(2.0), Turbomcp),
+    row("stdio-ask", "stdio, one elicitation", StdioAsk(64), TimesBestPeer(4.0), Rmcp),
+    row("client", "Client CPU per HTTP call", Client(ClientWork::Add), TimesBestPeer(2.0), Turbomcp),
+    row("client-echo", "Client, `echo`, 64 KB of source text", Client(ClientWork::Echo), TimesRival(2.0), Rmcp),
+    row("client-rows", "Client, `rows`, 200 into structs", Client(ClientWork::Rows), TimesBestPeer(2.5), Turbomcp),
+    row("client-ask", "Client, one elicitation", Client(ClientWork::Ask), TimesBestPeer(3.0), Turbomcp),
+    row("client-list", "Client, `tools/list`, 100 tools", Client(ClientWork::List), TimesBestPeer(2.0), Turbomcp),
+    row("gateway", "Gateway, `add` from HTTP to stdio", Gateway, TimesBestPeer(2.0), TowerMcp),
     row("memory", "Memory per idle session", IdleSessions, AtMostBytes(600.0), Turbomcp),
+    row("stream-memory", "Memory per idle GET stream", IdleStreams, TimesBestPeer(2.0), Turbomcp),
 ];
 
 const fn row(
@@ -79,8 +99,28 @@ pub fn select(patterns: &[String]) -> Result<Vec<&'static Row>> {
 }
 
 impl Row {
-    pub fn has_floor(&self) -> bool {
-        !matches!(self.method, Http(AddBlocking, _) | Client | IdleSessions)
+    /// Whether the contender has a program for this row.
+    pub fn admits(&self, contender: Contender) -> bool {
+        match self.method {
+            Gateway => contender.has_gateway(),
+            Http(AddBlocking, _)
+            | HttpAsk(_)
+            | StdioAsk(_)
+            | Client(_)
+            | IdleSessions
+            | IdleStreams => contender != Contender::Floor,
+            Http(..) | Stdio(..) | StatelessHttp(_) => true,
+        }
+    }
+
+    /// The programs that run when this contender is measured.
+    pub fn programs(&self, contender: Contender) -> Vec<(Contender, Program)> {
+        let floor = (Contender::Floor, Program::Server);
+        match self.method {
+            Client(_) => vec![(contender, Program::Client), floor],
+            Gateway => vec![(contender, Program::Gateway), floor],
+            _ => vec![(contender, Program::Server)],
+        }
     }
 
     fn matches(&self, pattern: &str) -> bool {

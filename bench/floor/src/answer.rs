@@ -2,8 +2,8 @@
 
 use std::{io::Write, sync::LazyLock};
 
-use anyhow::{Result, bail};
-use fixture::{FILLER_DESCRIPTION, FILLERS, Row, Rows};
+use anyhow::{Result, bail, ensure};
+use fixture::{FILLER_DESCRIPTION, FILLERS, QUESTION, Row, Rows};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
@@ -16,12 +16,31 @@ pub struct Message<'a> {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Params<'a> {
     name: &'a str,
     arguments: Arguments,
     #[serde(borrow, rename = "_meta")]
     meta: Meta<'a>,
+    input_responses: Option<InputResponses<'a>>,
+    request_state: &'a str,
+}
+
+#[derive(Deserialize)]
+struct InputResponses<'a> {
+    #[serde(borrow)]
+    person: Answer<'a>,
+}
+
+#[derive(Deserialize)]
+struct Answer<'a> {
+    action: &'a str,
+    content: Person<'a>,
+}
+
+#[derive(Deserialize)]
+struct Person<'a> {
+    name: &'a str,
 }
 
 #[derive(Default, Deserialize)]
@@ -69,7 +88,12 @@ impl Message<'_> {
                 )?;
             }
         }
-        write!(out, r#"{open}{{"jsonrpc":"2.0","id":{id},"result":{{"resultType":"complete","#)?;
+        write!(out, r#"{open}{{"jsonrpc":"2.0","id":{id},"result":{{"#)?;
+        if self.params.name == "confirm" && self.params.input_responses.is_none() {
+            ask(out)?;
+            return Ok(write!(out, "}}}}{close}")?);
+        }
+        out.extend_from_slice(br#""resultType":"complete","#);
         match self.method {
             "tools/call" => call(self.params, out)?,
             "tools/list" => write!(out, r#"{CACHING},"tools":{}"#, *TOOLS)?,
@@ -86,7 +110,17 @@ impl Message<'_> {
     }
 }
 
-fn call(Params { name, arguments, .. }: Params, out: &mut Vec<u8>) -> Result<()> {
+/// The first round of `confirm`. The floor asks only in the way of 2026-07-28.
+fn ask(out: &mut Vec<u8>) -> Result<()> {
+    fixture::count_call();
+    Ok(write!(
+        out,
+        r#""resultType":"input_required","requestState":"{REQUEST_STATE}","inputRequests":{{"person":{{"method":"elicitation/create","params":{{"mode":"form","message":"{QUESTION}","requestedSchema":{PERSON_SCHEMA}}}}}}}"#
+    )?)
+}
+
+fn call(params: Params, out: &mut Vec<u8>) -> Result<()> {
+    let Params { name, arguments, input_responses, request_state, .. } = params;
     let text = match name {
         "add" => (arguments.a + arguments.b).to_string(),
         "echo" => arguments.text,
@@ -96,6 +130,10 @@ fn call(Params { name, arguments, .. }: Params, out: &mut Vec<u8>) -> Result<()>
             let rows = serde_json::to_string(&Rows::first(arguments.count))?;
             write!(out, r#""structuredContent":{rows},"#)?;
             rows
+        }
+        "confirm" if let Some(InputResponses { person }) = input_responses => {
+            ensure!(person.action == "accept" && request_state == REQUEST_STATE, "a wrong retry");
+            fixture::greeting(person.content.name)
         }
         _ => bail!("the floor has no tool {name}"),
     };
@@ -109,6 +147,10 @@ fn call(Params { name, arguments, .. }: Params, out: &mut Vec<u8>) -> Result<()>
 const CACHING: &str = r#""ttlMs":0,"cacheScope":"public""#;
 const CAPABILITIES: &str = r#""capabilities":{"tools":{}}"#;
 const INFO: &str = r#"{"name":"floor","version":"1.0.0"}"#;
+const PERSON_SCHEMA: &str =
+    r#"{"type":"object","properties":{"name":{"type":"string"}},"required":["name"]}"#;
+/// As long as a random handle would be.
+const REQUEST_STATE: &str = "0123456789abcdef0123456789abcdef";
 
 static TOOLS: LazyLock<String> = LazyLock::new(|| {
     let schema = schemars::schema_for!(Rows);

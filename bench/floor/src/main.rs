@@ -24,9 +24,9 @@ use crate::answer::{Framing, Message};
 
 fn main() -> Result<()> {
     match Role::from_args()? {
-        Role::Stdio => serve_stdio(),
-        Role::Http { address, stateless: _ } => serve_http(address),
-        Role::Client { .. } => bail!("the floor has no client"),
+        Role::Stdio { .. } => serve_stdio(),
+        Role::Http { address, .. } => serve_http(address),
+        Role::Client { .. } | Role::Gateway { .. } => bail!("the floor is only a server"),
     }
 }
 

@@ -1,23 +1,26 @@
 //! The testbed's tools and client on rmcp.
 
+mod client;
+
 use std::{net::SocketAddr, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use axum::serve::ListenerExt;
-use fixture::{ClientLoad, Count, FILLER_DESCRIPTION, FILLERS, Pair, Role, Rows, Text};
+use fixture::{Count, FILLER_DESCRIPTION, FILLERS, Pair, QUESTION, Role, Rows, Text};
 use rmcp::{
     ErrorData, Json, Peer, RoleServer, ServerHandler, ServiceExt,
     handler::server::{
-        tool::{ToolRoute, ToolRouter},
+        tool::{InputResponses, ToolRoute, ToolRouter},
         wrapper::Parameters,
     },
-    model::{CallToolRequestParams, ProgressNotificationParam, ProtocolVersion, RequestMetaObject},
-    object,
-    service::{ClientLifecycleMode, ClientServiceExt},
+    model::{
+        CallToolResponse, CallToolResult, ContentBlock, ElicitRequest, ElicitRequestParams,
+        ElicitResult, ElicitationAction, ElicitationSchema, InputRequest, InputRequiredResult,
+        ProgressNotificationParam, ProtocolVersion, RequestMetaObject,
+    },
     tool, tool_handler, tool_router,
     transport::{
-        StreamableHttpClientTransport, StreamableHttpServerConfig, StreamableHttpService,
-        io::stdio_pipes, streamable_http_client::StreamableHttpClientTransportConfig,
+        StreamableHttpServerConfig, StreamableHttpService, io::stdio_pipes,
         streamable_http_server::session::local::LocalSessionManager,
     },
 };
@@ -26,12 +29,13 @@ use tokio::net::TcpListener;
 #[tokio::main]
 async fn main() -> Result<()> {
     match Role::from_args()? {
-        Role::Stdio => {
+        Role::Stdio { .. } => {
             Testbed::new().serve(stdio_pipes()).await?.waiting().await?;
             Ok(())
         }
-        Role::Http { address, stateless } => serve_http(address, stateless).await,
-        Role::Client { url, load } => call(url, load).await,
+        Role::Http { address, stateless, .. } => serve_http(address, stateless).await,
+        Role::Client { url, load } => client::call(url, load).await,
+        Role::Gateway { .. } => bail!("rmcp has no gateway"),
     }
 }
 
@@ -48,23 +52,6 @@ async fn serve_http(address: SocketAddr, stateless: bool) -> Result<()> {
         StreamableHttpService::new(move || Ok(testbed.clone()), Arc::new(sessions), config);
     let listener = TcpListener::bind(address).await?.tap_io(fixture::no_delay);
     Ok(axum::serve(listener, axum::Router::new().route_service("/mcp", service)).await?)
-}
-
-async fn call(url: String, load: ClientLoad) -> Result<()> {
-    let config =
-        StreamableHttpClientTransportConfig::with_uri(url).max_concurrent_requests(load.in_flight);
-    // Unlike the one that rmcp makes by itself, this client keeps its connections.
-    let transport = StreamableHttpClientTransport::with_client(reqwest::Client::new(), config);
-    let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
-    let lifecycle = ClientLifecycleMode::Discover { preferred_versions };
-    let client = ().serve_with_lifecycle(transport, lifecycle).await?;
-    load.run(client, |client, a, b| async move {
-        let request = CallToolRequestParams::new("add").with_arguments(object!({"a": a, "b": b}));
-        let result = client.call_tool(request).await?;
-        let text = result.content.first().and_then(|content| content.as_text());
-        Ok(text.context("the result has no text")?.text.clone())
-    })
-    .await
 }
 
 /// Cloned for each request or session, so the router is shared.
@@ -138,10 +125,46 @@ impl Testbed {
         }
         Ok("done".to_owned())
     }
+
+    /// Counts, and then asks for a name.
+    #[tool]
+    async fn confirm(
+        &self,
+        InputResponses(responses): InputResponses,
+        meta: RequestMetaObject,
+        client: Peer<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        // A retry is known by its answer, which spares the signing of a `requestState`.
+        let answer: ElicitResult = match responses.and_then(|mut it| it.remove("person")) {
+            Some(answer) => serde_json::from_value(answer).map_err(internal)?,
+            None => {
+                fixture::count_call();
+                if meta.protocol_version() == Some(ProtocolVersion::V_2026_07_28) {
+                    let request = InputRequest::Elicitation(ElicitRequest::new(question()));
+                    let requests = [("person".to_owned(), request)].into();
+                    return Ok(InputRequiredResult::from_input_requests(requests).into());
+                }
+                client.create_elicitation(question()).await.map_err(internal)?
+            }
+        };
+        let content = answer.content.filter(|_| answer.action == ElicitationAction::Accept);
+        let name = content.as_ref().and_then(|content| content["name"].as_str());
+        let greeting = fixture::greeting(name.ok_or_else(|| internal("the user gave no name"))?);
+        Ok(CallToolResult::success(vec![ContentBlock::text(greeting)]).into())
+    }
 }
 
 #[tool_handler(router = self.router)]
 impl ServerHandler for Testbed {}
+
+/// Built by hand, since `Peer::elicit` would derive the schema anew for each question.
+fn question() -> ElicitRequestParams {
+    ElicitRequestParams::FormElicitationParams {
+        meta: None,
+        message: QUESTION.to_owned(),
+        requested_schema: ElicitationSchema::builder().required_string("name").build_unchecked(),
+    }
+}
 
 fn internal(error: impl ToString) -> ErrorData {
     ErrorData::internal_error(error.to_string(), None)

@@ -1,15 +1,16 @@
 //! The testbed's tools and client on turbomcp.
 
+mod client;
+
 use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::{Result, bail};
 use axum::serve::ListenerExt;
-use fixture::{ClientLoad, Role, Row, Rows};
-use serde_json::Map;
+use fixture::{QUESTION, Role, Row, Rows};
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use turbomcp::{
-    SessionStore,
-    client::{ClientBuilder, ConnectMode, connect_http},
+    ProtocolVersion, SessionStore,
     http::{HttpConfig, router},
     prelude::*,
 };
@@ -17,10 +18,11 @@ use turbomcp::{
 #[tokio::main]
 async fn main() -> Result<()> {
     match Role::from_args()? {
-        Role::Stdio => Ok(Testbed.run_stdio().await?),
+        Role::Stdio { .. } => Ok(Testbed.run_stdio().await?),
         // turbomcp has no stateless mode for the handshake revisions.
-        Role::Http { address, stateless: _ } => serve_http(address).await,
-        Role::Client { url, load } => call(url, load).await,
+        Role::Http { address, .. } => serve_http(address).await,
+        Role::Client { url, load } => client::call(url, load).await,
+        Role::Gateway { .. } => bail!("turbomcp's gateway is the program turbomcp-proxy"),
     }
 }
 
@@ -32,16 +34,22 @@ async fn serve_http(address: SocketAddr) -> Result<()> {
     Ok(axum::serve(listener, router(service, HttpConfig::new())).await?)
 }
 
-async fn call(url: String, load: ClientLoad) -> Result<()> {
-    let builder = ClientBuilder::new("bench", "1.0.0").with_connect_mode(ConnectMode::Modern);
-    load.run(connect_http(builder, &url).await?, |client, a, b| async move {
-        let arguments = Map::from_iter([("a".to_owned(), a.into()), ("b".to_owned(), b.into())]);
-        match client.call_tool("add", arguments).await?.content.pop() {
-            Some(neutral::Content::Text { text, .. }) => Ok(text),
-            _ => bail!("the result has no text"),
-        }
-    })
-    .await
+async fn confirm(context: &CallToolContext) -> McpResult<String> {
+    // On 2026-07-28 the handler runs twice. Counting in the run that `elicit` breaks off spares
+    // the signing of a `requestState`.
+    if context.base.protocol_version != ProtocolVersion::V2026_07_28 {
+        fixture::count_call();
+    }
+    let schema =
+        json!({"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]});
+    let answer =
+        context.client.elicit("person", neutral::ElicitParams::new(QUESTION, schema)).await;
+    if let Err(McpError::InputRequired) = answer {
+        fixture::count_call();
+    }
+    let answer = answer?;
+    let name = answer.content.get("name").and_then(Value::as_str).filter(|_| answer.accepted());
+    name.map(fixture::greeting).ok_or_else(|| McpError::internal("the user gave no name"))
 }
 
 #[derive(Clone)]
@@ -89,6 +97,12 @@ seq_macro::seq!(N in 0..100 {
                 context.progress.report(step.into(), Some(count.into()), None).await;
             }
             Ok("done".to_owned())
+        }
+
+        /// Counts, and then asks for a name.
+        #[tool]
+        async fn confirm(&self, context: &CallToolContext) -> McpResult<String> {
+            confirm(context).await
         }
 
         #(
