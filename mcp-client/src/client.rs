@@ -94,7 +94,7 @@ impl Client {
         arguments: impl Serialize,
     ) -> Call<CallToolResult> {
         let request = |arguments| Request::on(Method::CallTool, name.into(), arguments);
-        Call::new(self, object("arguments", &arguments).map(request))
+        Call::of_tool(self, object("arguments", &arguments).map(request))
     }
 
     /// Gets a prompt. `arguments` is anything that serializes as an object of strings, or `()`.

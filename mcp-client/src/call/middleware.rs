@@ -18,6 +18,7 @@ use tandem_mcp_core::{Method, RawJson, RawObject};
 use tandem_mcp_transport::Error;
 
 use super::blocking_middleware::{self, run_on_thread};
+use super::decode_tool_result;
 use super::execute::execute;
 use super::in_flight::Sink;
 use super::request::{Request, check_size, malformed};
@@ -167,7 +168,7 @@ impl Pipeline {
             outcome.as_ref().err().filter(|it| it.raw_result().is_some()).cloned();
         let result = outcome.or_else(|error| error.raw_result().cloned().ok_or(error))?;
         let result = if is_raw { result } else { result.without(round_key::RESULT_TYPE) };
-        result.decode().map_err(malformed)
+        decode_tool_result(result).map_err(malformed)
     }
 }
 

@@ -107,6 +107,14 @@ pub struct Call<T = CallToolResult> {
     pipeline: Option<Box<Pipeline>>,
 }
 
+impl Call {
+    pub(crate) fn of_tool(client: &Client, request: Result<Request, Error>) -> Self {
+        Self::with_decoder(client, request, |result| {
+            decode_tool_result(result.without(round_key::RESULT_TYPE))
+        })
+    }
+}
+
 impl<T: Send + 'static> Call<T> {
     pub(crate) fn new(client: &Client, request: Result<Request, Error>) -> Self
     where
@@ -333,5 +341,15 @@ impl<T: Send + 'static> IntoFuture for Call<T> {
 }
 
 fn decode_result<T: DeserializeOwned>(result: RawObject) -> serde_json::Result<T> {
-    result.without(round_key::RESULT_TYPE).decode()
+    result.without(round_key::RESULT_TYPE).decode_owned()
+}
+
+/// Decodes a tool's result. Its structured content is copied as it is, since serde_json would check
+/// that text again.
+fn decode_tool_result(result: RawObject) -> serde_json::Result<CallToolResult> {
+    const STRUCTURED: &str = "structuredContent";
+    let structured = result.raw(STRUCTURED).map(|json| json.detached());
+    let mut decoded: CallToolResult = result.without(STRUCTURED).decode_owned()?;
+    decoded.structured_content = structured;
+    Ok(decoded)
 }

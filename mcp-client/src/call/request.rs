@@ -159,7 +159,7 @@ pub(crate) fn tree_size(object: &RawObject) -> usize {
 ///
 /// `what` names the value in the error.
 pub(crate) fn object(what: &str, value: &impl Serialize) -> Result<RawJson, Error> {
-    match RawJson::encode(value).map_err(unusable)? {
+    match RawJson::encode_payload(value).map_err(unusable)? {
         json if json.is_object() => Ok(json),
         json if json.get() == "null" => Ok(RawJson::EMPTY_OBJECT),
         _ => {

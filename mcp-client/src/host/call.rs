@@ -264,7 +264,7 @@ pub(super) fn call_tool(
         let arguments = without_injected(&route, arguments, &schema)?;
         let make_call = |arguments| {
             let request = Request::on(Method::CallTool, tool.own_name.clone(), arguments);
-            limited(&host, Call::new(&route.connection.client, Ok(request)))
+            limited(&host, Call::of_tool(&route.connection.client, Ok(request)))
         };
         let mut guard = CallGuard::new(host.clone(), &route, DefinitionKind::Tools, &tool.own_name);
         let rules = host.rules();

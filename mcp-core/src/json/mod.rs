@@ -6,11 +6,16 @@
 //! - [`RawObject`] knows where the members of one object lie.
 //! - [`JsonIndex`] knows where every nested value lies.
 //!
+//! The scan of a message decodes the long strings of its payload, and [`Abridged`] spares serde_json
+//! from reading them again.
+//!
 //! [`ObjectWriter`] writes outgoing messages, and copies raw values without parsing them again.
 
+mod abridged;
 mod decoded_size;
 mod index;
 pub(crate) mod lenient;
+pub(crate) mod long_strings;
 pub(crate) mod number;
 mod raw;
 mod repair;
@@ -20,6 +25,7 @@ mod schema_view;
 #[cfg(feature = "validation")]
 mod validator;
 
+pub use abridged::Abridged;
 pub use decoded_size::Decoding;
 pub use index::{JsonIndex, Kind, Node};
 pub(crate) use raw::escape_line_separators;

@@ -10,17 +10,26 @@ use std::ops::Range;
 
 use jiter::{Jiter, JiterError, Peek};
 
+use super::long_strings::{
+    LongString, LongStringReader, LongStrings, MAX_SHORT_STRING, starts_mostly_ascii,
+};
+
 /// The scan is recursive, so this caps any configured depth to protect the stack.
 const MAX_DEPTH: usize = 1024;
 /// The prefix of the keys with which serde_json marks its own special values.
-const MARKER: &str = "$serde_json::private::";
+pub(super) const MARKER: &str = "$serde_json::private::";
 
 pub(crate) struct Scanner<'a> {
+    /// Reads the text from `offset` on. jiter cannot jump, so a new one starts where a jump ends.
     parser: Jiter<'a>,
+    offset: usize,
     text: &'a str,
     depth_left: usize,
     /// Whether to try [`Self::skip_whole`]. It is turned off once an item had to be scanned twice.
     skips_items_whole: bool,
+    keeps_long_strings: bool,
+    long_strings: Vec<LongString>,
+    long_string_reader: LongStringReader,
 }
 
 /// Why a scan failed. The large variant is boxed, so that results fit in registers.
@@ -64,11 +73,18 @@ impl<'a> Scanner<'a> {
         max_depth: usize,
         scan: impl FnOnce(&mut Self) -> Scanned<T>,
     ) -> Scanned<T> {
-        let parser = Jiter::new(text.as_bytes());
-        let mut scanner =
-            Self { parser, text, depth_left: max_depth.min(MAX_DEPTH), skips_items_whole: true };
-        let found = scan(&mut scanner)?;
-        scanner.parser.finish()?;
+        let mut scanner = Self {
+            parser: Jiter::new(text.as_bytes()),
+            offset: 0,
+            text,
+            depth_left: max_depth.min(MAX_DEPTH),
+            skips_items_whole: true,
+            keeps_long_strings: false,
+            long_strings: Vec::new(),
+            long_string_reader: LongStringReader::default(),
+        };
+        let found = scan(&mut scanner).map_err(|error| error.moved_by(scanner.offset))?;
+        scanner.parser.finish().map_err(|error| ScanError::from(error).moved_by(scanner.offset))?;
         Ok(found)
     }
 
@@ -85,15 +101,28 @@ impl<'a> Scanner<'a> {
         self.spanning(Self::skip)
     }
 
+    /// Does the same for a value that will be decoded, and keeps its long strings for that.
+    pub(crate) fn payload(&mut self) -> Scanned<Range<usize>> {
+        self.keeps_long_strings = true;
+        let range = self.value();
+        self.keeps_long_strings = false;
+        range
+    }
+
+    /// Takes the long strings of the [payloads](Self::payload) so far.
+    pub(crate) fn take_long_strings(&mut self) -> LongStrings {
+        LongStrings::new(std::mem::take(&mut self.long_strings))
+    }
+
     /// Returns the range of the value that `scan` consumes.
     pub(crate) fn spanning(
         &mut self,
         scan: impl FnOnce(&mut Self) -> Scanned<()>,
     ) -> Scanned<Range<usize>> {
         self.parser.peek()?;
-        let start = self.parser.current_index();
+        let start = self.position();
         scan(self)?;
-        Ok(start..self.parser.current_index())
+        Ok(start..self.position())
     }
 
     /// Returns an object's members. `scan` consumes each value, and returns its range.
@@ -177,11 +206,36 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn skip_known(&mut self, next: Peek) -> Scanned<()> {
         match next {
-            Peek::String => Ok(self.parser.known_bytes().map(drop)?),
+            Peek::String if self.text.len() <= MAX_SHORT_STRING => self.skip_string(),
+            Peek::String => self.skip_string_of_any_length(),
             Peek::Array => self.skip_array(),
             Peek::Object => self.skip_object(),
             other => Ok(self.parser.known_skip(other)?),
         }
+    }
+
+    #[inline(always)]
+    fn skip_string(&mut self) -> Scanned<()> {
+        Ok(self.parser.known_bytes().map(drop)?)
+    }
+
+    fn skip_string_of_any_length(&mut self) -> Scanned<()> {
+        let start = self.position();
+        if let Some(short) = self.next_within(MAX_SHORT_STRING, Peek::String) {
+            self.jump_to(start + short.len());
+            return Ok(());
+        }
+        // Decoding other text is faster than jiter's skip, even if nobody needs the value.
+        if !self.keeps_long_strings && starts_mostly_ascii(&self.text[start..]) {
+            return self.skip_string();
+        }
+        let Some(string) = self.long_string_reader.read(self.text, start) else {
+            // This reports what is wrong with it.
+            return self.skip_string();
+        };
+        self.jump_to(string.range.end + 1);
+        self.long_strings.extend(self.keeps_long_strings.then_some(string));
+        Ok(())
     }
 
     fn skip_array(&mut self) -> Scanned<()> {
@@ -198,18 +252,40 @@ impl<'a> Scanner<'a> {
 
     /// Tries jiter's own skip, which is twice as fast but checks neither keys nor the depth limit.
     ///
-    /// The result is accepted only for a value that is too short to nest too deeply, and in which no
-    /// key can be a marker. Otherwise this rewinds the parser, and returns `false`.
+    /// It does so only for a value that is too short to nest too deeply, and in which no key can be
+    /// a marker. Otherwise this consumes nothing, and returns `false`.
     fn skip_whole(&mut self, next: Peek) -> bool {
-        let before = self.parser.clone();
-        let is_safe = self.parser.known_skip(next).is_ok() && {
-            let value = self.parser.slice_to_current(before.current_index());
-            value.len() <= 2 * self.depth_left && memchr::memchr2(b'$', b'\\', value).is_none()
-        };
-        if !is_safe {
-            self.parser = before;
+        match self.next_within(2 * self.depth_left, next) {
+            Some(value) if memchr::memchr2(b'$', b'\\', value).is_none() => {
+                self.jump_to(self.position() + value.len());
+                true
+            }
+            _ => false,
         }
-        is_safe
+    }
+
+    /// Returns the next string, array or object without consuming it, if it is valid and has at
+    /// most `max_length` bytes.
+    #[inline]
+    fn next_within(&self, max_length: usize, next: Peek) -> Option<&'a [u8]> {
+        let rest = &self.text.as_bytes()[self.position()..];
+        let mut parser = Jiter::new(&rest[..rest.len().min(max_length)]);
+        match next {
+            Peek::String => parser.known_bytes().map(drop).ok()?,
+            container => parser.known_skip(container).ok()?,
+        }
+        Some(parser.slice_to_current(0))
+    }
+
+    #[inline]
+    fn position(&self) -> usize {
+        self.offset + self.parser.current_index()
+    }
+
+    #[inline]
+    fn jump_to(&mut self, position: usize) {
+        self.parser = Jiter::new(&self.text.as_bytes()[position..]);
+        self.offset = position;
     }
 
     fn skip_object(&mut self) -> Scanned<()> {
@@ -273,6 +349,17 @@ pub(crate) fn string(json: &str) -> Option<Cow<'_, str>> {
         serde_json::from_str(json).ok().map(Cow::Owned)
     } else {
         Some(Cow::Borrowed(inner))
+    }
+}
+
+impl ScanError {
+    /// Makes the error's index count from the start of the text, for a parser that began at `offset`.
+    #[cold]
+    fn moved_by(mut self, offset: usize) -> Self {
+        if let Self::Syntax(error) = &mut self {
+            error.index += offset;
+        }
+        self
     }
 }
 

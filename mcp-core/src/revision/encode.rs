@@ -1,18 +1,20 @@
 //! Encodes a server's result for the caller's revision.
 //!
-//! Tool results and resource contents are written by hand, although their types derive `Serialize`.
-//! Their text and Base64 can be megabytes long. [`ObjectWriter`] escapes such strings with SIMD and
-//! copies structured content as it is, where serde_json looks at each byte and parses raw JSON
-//! again. `tests/core/replies.rs` checks that both ways give the same JSON, and the patterns here
-//! name every field, so that a new field does not compile until it is written.
+//! Tool results, resource contents and questions are written by hand, although their types derive
+//! `Serialize`. Their text and Base64 can be megabytes long. [`ObjectWriter`] escapes such strings
+//! with SIMD and copies structured content and forms as they are, where serde_json looks at each
+//! byte and parses raw JSON again. `tests/core/replies.rs` checks that both ways give the same JSON,
+//! and the patterns here name every field, so that a new field does not compile until it is written.
+
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::json::ObjectWriter;
 use crate::protocol::{
-    CacheHint, CallToolResult, Content, GetPromptResult, InputRequired, Media, ReadResourceResult,
-    ResourceContents, TextContent, meta_key, round_key,
+    CacheHint, CallToolResult, Content, ElicitMode, ElicitRequest, GetPromptResult, InputRequest,
+    InputRequired, Media, ReadResourceResult, ResourceContents, TextContent, meta_key, round_key,
 };
 use crate::rpc::Message;
 use crate::{Adapt, JsonObject, Method, RawJson, RequestId, Revision, RpcError};
@@ -96,9 +98,7 @@ impl Reply {
                 result.adapt(revision);
                 let CallToolResult { content, structured_content, is_error, meta, extra } = result;
                 out.objects("content", &content, write_content);
-                if let Some(json) = &structured_content {
-                    out.raw("structuredContent", json);
-                }
+                out.optional_raw("structuredContent", &structured_content);
                 out.optional("isError", &is_error);
                 metadata.finish(out, round_key::COMPLETE, meta, extra);
             }
@@ -121,8 +121,10 @@ impl Reply {
                 metadata.finish(out, round_key::COMPLETE, meta, extra);
             }
             Self::InputRequired(InputRequired { input_requests, request_state, meta, extra }) => {
-                out.optional("inputRequests", &input_requests);
-                out.optional(round_key::REQUEST_STATE, &request_state);
+                if let Some(questions) = &input_requests {
+                    out.object("inputRequests", |out| write_questions(out, questions));
+                }
+                out.optional_text(round_key::REQUEST_STATE, request_state.as_deref());
                 metadata.finish(out, round_key::INPUT_REQUIRED, meta, extra);
             }
             Self::Encoded(members) => {
@@ -185,6 +187,31 @@ fn write_content(out: &mut ObjectWriter<'_>, content: &Content) {
         }
         other => out.flatten(other),
     };
+}
+
+fn write_questions(out: &mut ObjectWriter<'_>, questions: &BTreeMap<String, InputRequest>) {
+    for (key, InputRequest { method, params, extra }) in questions {
+        out.object(key, |out| {
+            out.text("method", method.as_str()).optional_raw("params", params).extend(extra);
+        });
+    }
+}
+
+impl ElicitRequest {
+    /// Encodes the request as the parameters of `elicitation/create`.
+    #[doc(hidden)]
+    pub fn to_params(&self) -> RawJson {
+        let Self { message, mode, requested_schema, url, elicitation_id, meta, extra } = self;
+        RawJson::object(|out| {
+            out.text("message", message)
+                .optional_text("mode", mode.as_ref().map(ElicitMode::as_str))
+                .optional_raw("requestedSchema", requested_schema)
+                .optional_text("url", url.as_deref())
+                .optional_text("elicitationId", elicitation_id.as_deref())
+                .optional("_meta", meta)
+                .extend(extra);
+        })
+    }
 }
 
 fn write_resource(out: &mut ObjectWriter<'_>, contents: &ResourceContents) {

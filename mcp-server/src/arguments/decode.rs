@@ -3,7 +3,6 @@
 //! A user's `Deserialize` decodes each text once. It runs again only to answer a question that
 //! serde offers no other way to ask, or to deliver a `null` that serde's buffer has lost.
 
-use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 use serde::de::DeserializeOwned;
@@ -84,7 +83,7 @@ impl Decoder {
 
     /// Decodes the whole of `json` as a `T`. The error tells the sender what to change.
     pub(crate) fn decode<T: DeserializeOwned>(&self, json: &RawJson) -> Result<T, String> {
-        let decoded = self.decode_with(json, |text, tracker| tracker.read(text, PhantomData))?;
+        let decoded = self.decode_with(json, |text, tracker| tracker.read(text))?;
         Ok(decoded.value)
     }
 

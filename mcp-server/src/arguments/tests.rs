@@ -80,7 +80,7 @@ fn each_text_is_decoded_only_once() {
         let runs = Cell::new(0);
         _ = decoder::<Search>().decode_with(&json.into(), |text, tracker| {
             runs.set(runs.get() + 1);
-            tracker.read(text, PhantomData::<Search>)
+            tracker.read::<Search>(text)
         });
         runs.get()
     };

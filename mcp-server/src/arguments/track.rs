@@ -9,11 +9,14 @@ use std::any::type_name;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::fmt;
+use std::marker::PhantomData;
 
 use serde::de::value::UnitDeserializer;
 use serde::de::{
-    DeserializeSeed, Deserializer, EnumAccess, Error, MapAccess, SeqAccess, VariantAccess, Visitor,
+    DeserializeOwned, DeserializeSeed, Deserializer, EnumAccess, Error, MapAccess, SeqAccess,
+    VariantAccess, Visitor,
 };
+use tandem_mcp_core::json::Abridged;
 
 /// The position of a value in each enclosing array or object, outermost first.
 pub(super) type Positions = Vec<usize>;
@@ -43,13 +46,20 @@ impl Tracker {
         Self { explicit_nulls, ..Self::default() }
     }
 
-    /// Decodes `text` with `seed`.
-    pub(crate) fn read<'de, S: DeserializeSeed<'de>>(
+    /// Decodes `text` as a `T`.
+    pub(crate) fn read<T: DeserializeOwned>(&self, text: &str) -> serde_json::Result<T> {
+        self.read_part(&Abridged::default(), text, PhantomData)
+    }
+
+    /// Decodes `text` with `seed`. If it is a part of `message`, its long strings come from there.
+    pub(crate) fn read_part<'de, S: DeserializeSeed<'de>>(
         &self,
+        message: &'de Abridged<'de>,
         text: &'de str,
         seed: S,
     ) -> serde_json::Result<S::Value> {
-        seed.deserialize(self.over(&mut serde_json::Deserializer::from_str(text)))
+        let mut json = serde_json::Deserializer::from_str(message.shorten(text));
+        seed.deserialize(self.over(message.restoring(&mut json)))
     }
 
     /// Records that a key may have been dropped.

@@ -45,7 +45,7 @@ pub(super) fn encode_object(params: &impl Serialize) -> Result<RawJson, String> 
 
 /// Reads an answer by deserializing it.
 pub(super) fn decode<T: DeserializeOwned>(answer: &RawObject) -> Result<T, String> {
-    answer.decode().map_err(|error| error.to_string())
+    answer.decode_owned().map_err(|error| error.to_string())
 }
 
 /// Returns the future of a question that cannot be asked.

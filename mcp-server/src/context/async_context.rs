@@ -649,11 +649,11 @@ impl AsyncContext {
     ) -> Answer<T> {
         let capability = request.needs();
         let revision = self.protocol_version();
-        if self.asker().check(capability).is_ok() && !request.fits(revision) {
+        if !request.fits(revision) && self.asker().check(capability).is_ok() {
             return fail(AskError::no_way("its revision has no forms with multiple choice"));
         }
         request.adapt(revision);
-        self.ask(Question::new(capability, Method::Elicit, &request), read)
+        self.ask(Question::new(capability, Method::Elicit, request.to_params()), read)
     }
 
     pub(super) fn ask_model<T: Send + 'static>(
@@ -663,11 +663,12 @@ impl AsyncContext {
     ) -> Answer<T> {
         let capability = request.needs();
         request.adapt(self.protocol_version());
-        self.ask(Question::new(capability, Method::Sample, &request), read)
+        let params = RawJson::object(|params| _ = params.flatten(&request));
+        self.ask(Question::new(capability, Method::Sample, params), read)
     }
 
     pub(super) fn ask_roots<T: Send + 'static>(&self, read: impl ReadAnswer<T>) -> Answer<T> {
-        self.ask(Question::new(Ability::Roots, Method::ListRoots, &JsonObject::new()), read)
+        self.ask(Question::new(Ability::Roots, Method::ListRoots, RawJson::EMPTY_OBJECT), read)
     }
 
     fn ask<T: Send + 'static>(&self, question: Question, read: impl ReadAnswer<T>) -> Answer<T> {

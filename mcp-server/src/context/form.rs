@@ -1,6 +1,7 @@
 //! A form that is prefilled or checked by the handler, and the asking until its answer is accepted.
 
 use std::fmt;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -52,7 +53,7 @@ use crate::schema::FormSchema;
 pub struct Form<T> {
     message: String,
     /// The error is the first mistake that has been made in building the form.
-    schema: Result<FormSchema, String>,
+    schema: Result<Arc<FormSchema>, String>,
     /// What the fields start with, by their names.
     values: JsonObject,
     validators: Vec<Validator<T>>,
@@ -88,7 +89,7 @@ impl Form<JsonObject> {
     ///     .prefill_field("city", "Bern");
     /// ```
     pub fn from_schema(message: impl Into<String>, schema: impl Into<RawJson>) -> Self {
-        Self::with_schema(message.into(), FormSchema::from_schema(schema.into()))
+        Self::with_schema(message.into(), FormSchema::from_schema(schema.into()).map(Arc::new))
     }
 }
 
@@ -130,7 +131,7 @@ impl<T> Form<T> {
     /// are in the order of their declaration.
     pub fn order(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names: Vec<String> = names.into_iter().map(Into::into).collect();
-        self.edit(|schema, _| schema.reorder(&names))
+        self.edit(|schema, _| Arc::make_mut(schema).reorder(&names))
     }
 
     /// Sets how many answers may be rejected before the question fails with
@@ -150,7 +151,7 @@ impl<T> Form<T> {
     {
         let Self { message, schema, mut values, validators, max_attempts } = self;
         let schema = schema.map_err(AskError::usage)?;
-        let accept = |values: JsonObject| -> Result<T, String> {
+        let accept = |values: &JsonObject| -> Result<T, String> {
             let value = schema.decode(values)?;
             validators.iter().try_for_each(|check| check(&value))?;
             Ok(value)
@@ -165,7 +166,7 @@ impl<T> Form<T> {
                 Elicited::Declined => return Ok(Elicited::Declined),
                 Elicited::Cancelled => return Ok(Elicited::Cancelled),
             };
-            let problem = match accept(values.clone()) {
+            let problem = match accept(&values) {
                 Ok(value) => return Ok(Elicited::Accepted(value)),
                 Err(problem) => problem,
             };
@@ -177,7 +178,7 @@ impl<T> Form<T> {
         }
     }
 
-    fn with_schema(message: String, schema: Result<FormSchema, String>) -> Self {
+    fn with_schema(message: String, schema: Result<Arc<FormSchema>, String>) -> Self {
         Self {
             message,
             schema,
@@ -190,7 +191,7 @@ impl<T> Form<T> {
     /// Applies `change`, and keeps its error for when the form is used.
     fn edit(
         mut self,
-        change: impl FnOnce(&mut FormSchema, &mut JsonObject) -> Result<(), String>,
+        change: impl FnOnce(&mut Arc<FormSchema>, &mut JsonObject) -> Result<(), String>,
     ) -> Self {
         if let Ok(schema) = &mut self.schema
             && let Err(mistake) = change(schema, &mut self.values)

@@ -9,7 +9,7 @@ use crate::{HandlerError, HandlerResult};
 
 /// Serializes a handler's result, and fails if it holds a number that JSON cannot express.
 pub(super) fn encode<T: Serialize>(value: &T) -> HandlerResult<RawJson> {
-    let json = RawJson::encode(value)?;
+    let json = RawJson::encode_payload(value)?;
     // Such a number leaves a `null` behind, so most results need no second pass.
     if json.get().contains("null")
         && let Err(Found::NotFinite { number, field }) = value.serialize(Finder)

@@ -6,7 +6,6 @@
 use std::any::TypeId;
 use std::convert::identity;
 use std::future::ready;
-use std::marker::PhantomData;
 
 use futures_util::future::BoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -169,7 +168,7 @@ impl<Mode, T: DeserializeOwned + JsonSchema + Send + 'static> Parameter<Mode, Ar
         ParameterRole::Argument {
             describe: SchemaGenerator::subschema_for::<T>,
             optional: schema::absent::<T>().is_some(),
-            accepts: |json| Tracker::default().read(json, PhantomData::<T>).map(drop),
+            accepts: |json| Tracker::default().read::<T>(json).map(drop),
             probe: TypeProbe::decode::<T>,
         }
     }

@@ -3,11 +3,6 @@
 //! A decoder reads objects, and a form is one. Any other type, such as an enum or a number, is
 //! therefore treated as a struct with the one field [`VALUE_FIELD`].
 
-use std::any::TypeId;
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use parking_lot::Mutex;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -38,23 +33,15 @@ pub(super) struct AnswerSchema {
 }
 
 impl AnswerSchema {
-    /// Returns the schema of `T`, which is derived once for each type and purpose.
-    pub(super) fn of<T>(purpose: Purpose) -> Result<Arc<Self>, String>
+    /// Derives the schema of `T`.
+    pub(super) fn of<T>(purpose: Purpose) -> Result<Self, String>
     where
         T: JsonSchema + DeserializeOwned + 'static,
     {
-        type Cache = BTreeMap<(TypeId, bool), Arc<AnswerSchema>>;
-        static CACHE: Mutex<Cache> = Mutex::new(BTreeMap::new());
-
-        let key = (TypeId::of::<T>(), purpose == Purpose::Form);
-        if let Some(schema) = CACHE.lock().get(&key) {
-            return Ok(schema.clone());
+        match derive_object::<T>(purpose) {
+            Ok(derived) => Self::derived::<T>(derived, false),
+            Err(_) => Self::derived::<Single<T>>(derive_object::<Single<T>>(purpose)?, true),
         }
-        let schema = match derive_object::<T>(purpose) {
-            Ok(derived) => Self::derived::<T>(derived, false)?,
-            Err(_) => Self::derived::<Single<T>>(derive_object::<Single<T>>(purpose)?, true)?,
-        };
-        Ok(CACHE.lock().entry(key).or_insert(Arc::new(schema)).clone())
     }
 
     /// Wraps the hand-written schema of an object, which needs the given `checks`.

@@ -21,6 +21,7 @@ mod simplify;
 mod tagged;
 #[cfg(test)]
 mod tests;
+mod type_cache;
 
 use percent_encoding::percent_decode_str;
 use serde::{Serialize, Serializer};

@@ -129,6 +129,10 @@ impl Dispatcher<'_> {
                 charge
             }
         };
+        // The decoded strings are not charged. They take no more than the request, which is.
+        if !charge.is_ample() {
+            request.params.free_long_strings();
+        }
         responder.set_charge(charge);
         Ok(())
     }

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 pub use self::object::RawObject;
 pub use self::writer::ObjectWriter;
 pub(crate) use self::writer::escape_line_separators;
-use super::scan::string;
+use super::scan::{MARKER, string};
 use super::{JsonIndex, JsonObject};
 
 /// One valid JSON value, kept as text. Clones share that text.
@@ -45,6 +45,24 @@ impl RawJson {
         serde_json::to_string(value).map(|text| Self(text.into()))
     }
 
+    /// Does the same as [`encode`](Self::encode) for a user's value, which may be large.
+    ///
+    /// jiter writes the same text as serde_json, two to four times as fast. It does not know
+    /// serde_json's own `RawValue` and `Number`, and shows their markers, so serde_json encodes
+    /// the values that hold those.
+    #[doc(hidden)]
+    pub fn encode_payload<T: Serialize + ?Sized>(value: &T) -> serde_json::Result<Self> {
+        // This only saves a proxy from encoding twice what it passes on.
+        let is_raw = std::any::type_name::<T>().contains("RawJson");
+        if !is_raw
+            && let Ok(text) = jiter::serde::to_string(value)
+            && !has_marker(&text)
+        {
+            return Ok(Self(text.into()));
+        }
+        Self::encode(value)
+    }
+
     /// Copies `text`, without the white space around it.
     ///
     /// # Errors
@@ -57,7 +75,8 @@ impl RawJson {
     /// Returns the object whose members `fill` writes.
     #[doc(hidden)]
     pub fn object(fill: impl FnOnce(&mut ObjectWriter<'_>)) -> Self {
-        let mut out = Vec::new();
+        const USUAL_SIZE: usize = 128;
+        let mut out = Vec::with_capacity(USUAL_SIZE);
         ObjectWriter::write(&mut out, fill);
         Self(out.try_into().expect("the writer writes only UTF-8"))
     }
@@ -124,6 +143,10 @@ impl RawJson {
     pub fn detached(&self) -> Self {
         Self(self.get().into())
     }
+}
+
+fn has_marker(json: &str) -> bool {
+    json.len() > MARKER.len() && memchr::memmem::find(json.as_bytes(), MARKER.as_bytes()).is_some()
 }
 
 /// Returns the length of the string at the start of `json`, with its quotes.

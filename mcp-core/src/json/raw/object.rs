@@ -7,11 +7,12 @@ use std::ops::Range;
 use bytestring::ByteString;
 use serde::Deserialize;
 use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
-use serde::de::{DeserializeSeed, Error, MapAccess};
+use serde::de::{DeserializeOwned, DeserializeSeed, Error, MapAccess};
 
 use super::RawJson;
+use crate::json::long_strings::LongStrings;
 use crate::json::scan::{Key, Member, Scanner, first_repeat, string};
-use crate::json::without_position;
+use crate::json::{Abridged, without_position};
 
 /// A JSON object that is split into its members, whose values are still text.
 ///
@@ -31,6 +32,7 @@ use crate::json::without_position;
 pub struct RawObject {
     text: ByteString,
     members: Vec<Member>,
+    long_strings: LongStrings,
 }
 
 impl RawObject {
@@ -48,14 +50,20 @@ impl RawObject {
 
     /// Creates an object from `members`, which must have been scanned from `text`.
     pub(crate) fn within(text: ByteString, members: Vec<Member>) -> serde_json::Result<Self> {
-        let object = Self { text, members };
+        let object = Self { text, members, long_strings: LongStrings::default() };
         match first_repeat(object.members.iter().map(|member| object.key(member))) {
             Some(key) => Err(Error::custom(format_args!("duplicate field `{key}`"))),
             None => Ok(object),
         }
     }
 
-    /// Returns the memory that the object takes beside its text.
+    /// Adds the long strings that the scan has found in the object's members.
+    #[inline]
+    pub(crate) fn with_long_strings(self, long_strings: LongStrings) -> Self {
+        Self { long_strings, ..self }
+    }
+
+    /// Returns the memory that the object's index takes.
     #[inline]
     pub(crate) fn index_size(&self) -> usize {
         self.members.capacity() * size_of::<Member>()
@@ -92,10 +100,40 @@ impl RawObject {
     ///
     /// Fails if the object does not have the shape of `T`.
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
-        T::deserialize(MapAccessDeserializer::new(MemberAccess {
-            members: self.iter(),
-            current: ("", ""),
-        }))
+        T::deserialize(MemberAccess::deserializer(self.iter()))
+    }
+
+    /// Does the same as [`decode`](Self::decode), but moves the long strings that were decoded with
+    /// the message into the value.
+    #[doc(hidden)]
+    pub fn decode_owned<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        let abridged = self.abridge();
+        let members = self.iter().map(|(key, json)| (key, abridged.shorten(json)));
+        T::deserialize(abridged.restoring(MemberAccess::deserializer(members)))
+    }
+
+    /// Takes the long strings that were decoded with the message. A later call, also on a clone,
+    /// finds none, and so gives a text that is not shortened.
+    #[doc(hidden)]
+    #[inline]
+    pub fn abridge(&self) -> Abridged<'_> {
+        let long_strings = self.long_strings.take();
+        let (Some(first), Some(last)) = (long_strings.first(), long_strings.last()) else {
+            return Abridged::default();
+        };
+        // The text may be that of a whole batch, and a member with long strings may have been removed.
+        let values = || self.members.iter().map(|member| &member.value);
+        let start = values().map(|value| value.start).fold(first.range.start - 1, usize::min);
+        let end = values().map(|value| value.end).fold(last.range.end + 1, usize::max);
+        Abridged::new(&self.text, start..end, long_strings)
+    }
+
+    /// Frees the long strings that were decoded with the message. Together they are no larger than
+    /// its text.
+    #[doc(hidden)]
+    #[inline]
+    pub fn free_long_strings(&self) {
+        self.long_strings.take();
     }
 
     /// Iterates over the keys and their values' JSON text, in their original order and including nulls.
@@ -155,6 +193,12 @@ fn in_field(key: &str, error: &serde_json::Error) -> serde_json::Error {
 struct MemberAccess<'a, I> {
     members: I,
     current: (&'a str, &'a str),
+}
+
+impl<'a, I: Iterator<Item = (&'a str, &'a str)>> MemberAccess<'a, I> {
+    fn deserializer(members: I) -> MapAccessDeserializer<Self> {
+        MapAccessDeserializer::new(Self { members, current: ("", "") })
+    }
 }
 
 impl<'a, I: Iterator<Item = (&'a str, &'a str)>> MapAccess<'a> for MemberAccess<'a, I> {

@@ -35,6 +35,24 @@ impl ObjectWriter<'_> {
         self.verbatim(key, json.get())
     }
 
+    /// Writes a string, or nothing for `None`.
+    #[inline(always)]
+    pub(crate) fn optional_text(&mut self, key: &str, text: Option<&str>) -> &mut Self {
+        match text {
+            Some(text) => self.text(key, text),
+            None => self,
+        }
+    }
+
+    /// Writes a value that is JSON already, or nothing for `None`.
+    #[inline(always)]
+    pub(crate) fn optional_raw(&mut self, key: &str, json: &Option<RawJson>) -> &mut Self {
+        match json {
+            Some(json) => self.raw(key, json),
+            None => self,
+        }
+    }
+
     /// Writes a protocol type, or any other value whose serialization cannot fail.
     ///
     /// # Panics
@@ -98,7 +116,7 @@ impl ObjectWriter<'_> {
         let inner = object.get().strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
         let inner = inner.expect("only an object has members").trim_ascii();
         if !inner.is_empty() {
-            self.separate().extend_from_slice(inner.as_bytes());
+            append(self.separate(), inner);
         }
         self
     }
@@ -126,7 +144,7 @@ impl ObjectWriter<'_> {
     /// Writes `json`, which must be one valid JSON value.
     #[inline(always)]
     pub(crate) fn verbatim(&mut self, key: &str, json: &str) -> &mut Self {
-        self.key(key).extend_from_slice(json.as_bytes());
+        append(self.key(key), json);
         self
     }
 
@@ -145,6 +163,17 @@ impl ObjectWriter<'_> {
         }
         self.out
     }
+}
+
+/// Appends `json`. If the buffer must grow, it also gains room for the few members that follow a
+/// large value, which would otherwise double it and copy that value again.
+#[inline]
+fn append(out: &mut Vec<u8>, json: &str) {
+    const ROOM: usize = 512;
+    if json.len() > out.capacity() - out.len() {
+        out.reserve(json.len() + ROOM);
+    }
+    out.extend_from_slice(json.as_bytes());
 }
 
 /// Whether a byte stands for itself in a JSON string.
@@ -202,23 +231,25 @@ fn write_value<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
 /// Raw values may hold CR and LF between tokens, and some peers also split lines at U+0085, U+2028
 /// and U+2029, which can stand only inside strings.
 pub(crate) fn escape_line_separators(json: Vec<u8>) -> Vec<u8> {
-    // The fold has no early exit, so it vectorizes. As signed bytes, both control characters and
-    // non-ASCII bytes are below 0x20.
-    if json.iter().fold(true, |plain, &byte| plain & (byte.cast_signed() >= 0x20)) {
+    // For a short text, one fold is faster than two searches. It has no early exit, so it
+    // vectorizes. As signed bytes, both control characters and non-ASCII bytes are below 0x20.
+    const SHORT: usize = 1024;
+    let is_plain = |plain, &byte: &u8| plain & (byte.cast_signed() >= 0x20);
+    if json.len() <= SHORT && json.iter().fold(true, is_plain) {
         return json;
     }
     let mut escaped = Vec::new();
     let mut copied = 0;
-    for last in memchr::memchr3_iter(0x85, 0xa8, 0xa9, &json) {
-        let (length, escape) = match json[..=last] {
-            [.., 0xc2, 0x85] => (2, br"\u0085"),
-            [.., 0xe2, 0x80, 0xa8] => (3, br"\u2028"),
-            [.., 0xe2, 0x80, 0xa9] => (3, br"\u2029"),
+    for start in memchr::memchr2_iter(0xc2, 0xe2, &json) {
+        let (length, escape) = match json[start..] {
+            [0xc2, 0x85, ..] => (2, br"\u0085"),
+            [0xe2, 0x80, 0xa8, ..] => (3, br"\u2028"),
+            [0xe2, 0x80, 0xa9, ..] => (3, br"\u2029"),
             _ => continue,
         };
-        escaped.extend_from_slice(&json[copied..last + 1 - length]);
+        escaped.extend_from_slice(&json[copied..start]);
         escaped.extend_from_slice(escape);
-        copied = last + 1;
+        copied = start + length;
     }
     let mut json = if copied == 0 { json } else { [&escaped, &json[copied..]].concat() };
     if memchr::memchr2(b'\n', b'\r', &json).is_some() {

@@ -10,6 +10,7 @@ use bytestring::ByteString;
 
 use super::{Frame, Notification, Request, Response};
 use crate::json::RawObject;
+use crate::json::long_strings::LongStrings;
 use crate::json::scan::{Member, Scanned, Scanner, string};
 use crate::rpc::{Method, RequestId, RpcError};
 
@@ -36,7 +37,7 @@ enum Part {
     #[default]
     Absent,
     Whole(Range<usize>),
-    Split(Vec<Member>),
+    Split(Vec<Member>, LongStrings),
     /// An object with more than [`MAX_MEMBERS`].
     TooWide,
 }
@@ -48,16 +49,26 @@ impl Part {
         Some(&text[range.clone()]).filter(|&json| json != "null")
     }
 
+    /// Gives a split object the long strings that the scan has kept since it began.
+    fn with_long_strings(self, scanner: &mut Scanner<'_>) -> Self {
+        let long_strings = scanner.take_long_strings();
+        match self {
+            Self::Split(members, _) => Self::Split(members, long_strings),
+            other => other,
+        }
+    }
+
     fn has_value(&self, text: &str) -> bool {
-        matches!(self, Self::Split(_) | Self::TooWide) || self.json(text).is_some()
+        matches!(self, Self::Split(..) | Self::TooWide) || self.json(text).is_some()
     }
 
     fn into_object(self, name: &str, text: &ByteString) -> Result<RawObject, RpcError> {
         let invalid = |problem| RpcError::invalid_params(format!("`{name}`: {problem}"));
         match self {
-            Self::Split(members) => {
-                RawObject::within(text.clone(), members).map_err(|error| invalid(error.to_string()))
-            }
+            Self::Split(members, long_strings) => match RawObject::within(text.clone(), members) {
+                Ok(object) => Ok(object.with_long_strings(long_strings)),
+                Err(error) => Err(invalid(error.to_string())),
+            },
             Self::TooWide => Err(invalid(format!("more than {MAX_MEMBERS} members"))),
             other if other.has_value(text) => Err(invalid("expected an object".to_owned())),
             _ => Ok(RawObject::default()),
@@ -76,7 +87,7 @@ impl Envelope {
                 "id" => (&mut self.id, Part::Whole(scanner.value()?)),
                 "method" => (&mut self.method, Part::Whole(scanner.value()?)),
                 "params" => (&mut self.params, split_params(scanner, &mut self.meta)?),
-                "result" => (&mut self.result, split(scanner, |scanner, _| scanner.value())?),
+                "result" => (&mut self.result, split_result(scanner)?),
                 "error" => (&mut self.error, Part::Whole(scanner.value()?)),
                 _ => return scanner.value().map(drop),
             };
@@ -141,12 +152,23 @@ impl Envelope {
 
 /// Splits `params`, and its `_meta` in the same pass, since every 2026-07-28 request needs that.
 fn split_params(scanner: &mut Scanner<'_>, meta: &mut Part) -> Scanned<Part> {
-    split(scanner, |scanner, key| match key {
+    let params = split(scanner, |scanner, key| match key {
         "_meta" => scanner.spanning(|scanner| {
             split(scanner, |scanner, _| scanner.value()).map(|part| *meta = part)
         }),
+        "arguments" => scanner.payload(),
         _ => scanner.value(),
-    })
+    })?;
+    Ok(params.with_long_strings(scanner))
+}
+
+/// Splits `result`. Its structured content is no payload, since that stays text.
+fn split_result(scanner: &mut Scanner<'_>) -> Scanned<Part> {
+    let result = split(scanner, |scanner, key| match key {
+        "content" | "contents" | "messages" => scanner.payload(),
+        _ => scanner.value(),
+    })?;
+    Ok(result.with_long_strings(scanner))
 }
 
 fn split(
@@ -155,7 +177,8 @@ fn split(
 ) -> Scanned<Part> {
     if scanner.at_object()? {
         let members = scanner.members_up_to(MAX_MEMBERS + 1, value)?;
-        Ok(if members.len() > MAX_MEMBERS { Part::TooWide } else { Part::Split(members) })
+        let is_too_wide = members.len() > MAX_MEMBERS;
+        Ok(if is_too_wide { Part::TooWide } else { Part::Split(members, LongStrings::default()) })
     } else {
         scanner.value().map(Part::Whole)
     }

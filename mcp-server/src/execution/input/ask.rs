@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
 use tandem_mcp_core::json::Decoding;
 use tandem_mcp_core::protocol::{Ability, InputRequest};
 use tandem_mcp_core::{Method, RawJson, RawObject};
@@ -28,8 +27,7 @@ pub(crate) struct Question {
 }
 
 impl Question {
-    pub(crate) fn new(capability: Ability, method: Method, params: &impl Serialize) -> Self {
-        let params = RawJson::object(|object| _ = object.flatten(params));
+    pub(crate) fn new(capability: Ability, method: Method, params: RawJson) -> Self {
         Self { capability, request: InputRequest::new(method, params) }
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use tandem_mcp_core::RawJson;
+use tandem_mcp_core::json::Abridged;
 
 use crate::arguments::{Tracker, is_respelling};
 use crate::handler::arg::{Arg, Fallback};
@@ -31,23 +32,33 @@ impl Layout {
     /// Decodes the arguments in `text`. The slots of injected parameters stay empty.
     pub(super) fn read<P: Parameters<Mode, Kinds>, Mode, Kinds>(
         &self,
+        message: &Abridged,
         text: &str,
         tracker: &Tracker,
     ) -> serde_json::Result<P::Slots> {
         let mut slots = P::EMPTY;
-        self.fill(text, tracker, TypedSlots::<P, Mode, Kinds>(&mut slots))?;
+        self.fill(message, text, tracker, TypedSlots::<P, Mode, Kinds>(&mut slots))?;
         Ok(slots)
     }
 
-    fn fill(&self, text: &str, tracker: &Tracker, mut slots: impl Slots) -> serde_json::Result<()> {
+    fn fill(
+        &self,
+        message: &Abridged,
+        text: &str,
+        tracker: &Tracker,
+        mut slots: impl Slots,
+    ) -> serde_json::Result<()> {
         let fields = match self {
             Self::Named(fields) => fields,
-            Self::Whole(position, _) => return tracker.read(text, SlotSeed(&mut slots, *position)),
+            Self::Whole(position, _) => {
+                return tracker.read_part(message, text, SlotSeed(&mut slots, *position));
+            }
         };
-        let seen = tracker.read(text, ObjectSeed { fields, slots: &mut slots })?;
+        let seen = tracker.read_part(message, text, ObjectSeed { fields, slots: &mut slots })?;
         for field in fields.iter().filter(|field| seen & field.bit() == 0) {
             if let Some(default) = field.when_absent()? {
-                Tracker::default().read(default.get(), SlotSeed(&mut slots, field.position))?;
+                let seed = SlotSeed(&mut slots, field.position);
+                Tracker::default().read_part(message, default.get(), seed)?;
             }
         }
         Ok(())

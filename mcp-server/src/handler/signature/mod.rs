@@ -135,8 +135,10 @@ impl Signature {
         arguments: &RawJson,
     ) -> HandlerResult<Decoded<P::Slots>> {
         self.reserve_memory(call, arguments)?;
-        let read =
-            |text: &str, tracker: &Tracker| self.layout.read::<P, Mode, Kinds>(text, tracker);
+        let message = call.request().params.abridge();
+        let read = |text: &str, tracker: &Tracker| {
+            self.layout.read::<P, Mode, Kinds>(&message, text, tracker)
+        };
         let decode = |arguments: &RawJson| {
             with_handles(call, || {
                 self.decoder.decode_with(arguments, read).map_err(invalid_arguments)

@@ -8,6 +8,7 @@ use crate::schema::list;
 use crate::schema::notation::{self, LISTED_DECIMAL_PATTERN, Notation};
 
 /// A string, a number, a boolean, or a choice of one or several values.
+#[derive(Clone)]
 pub(super) struct Field {
     /// The keys that lead to the field's value. There are several if its struct is nested.
     pub(super) path: Vec<String>,

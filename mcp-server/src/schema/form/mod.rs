@@ -14,7 +14,7 @@ mod field;
 mod tests;
 
 use std::any::type_name;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -23,26 +23,30 @@ use tandem_mcp_core::{JsonObject, RawJson, RawObject, Revision};
 
 use self::field::{Field, collapse_union, flatten};
 use super::answer::{AnswerSchema, VALUE_FIELD};
+use super::type_cache::TypeCache;
 use super::{Checks, Purpose, encode, is_standard_format, list, properties_in_order};
 
 /// The fields that a user is shown, and the way from their values to a Rust type.
 ///
 /// *Values* are an object with a member for each field that has one, under the field's name.
+#[derive(Clone)]
 pub(crate) struct FormSchema {
     answer: Arc<AnswerSchema>,
     fields: Vec<Field>,
     /// The paths of the nested structs that their parents require, outermost first.
     required_structs: Vec<Vec<String>>,
-    /// A hand-written schema, as long as it can be shown unchanged.
-    written: Option<RawJson>,
+    /// What is shown without values or checkboxes. A hand-written schema starts out here, so that
+    /// it is shown unchanged.
+    blank: OnceLock<RawJson>,
     /// The keywords at the root of a hand-written schema.
     keywords: JsonObject,
 }
 
 impl FormSchema {
-    /// Returns the form whose fields are those of `T`, in declaration order.
-    pub(crate) fn of<T: JsonSchema + DeserializeOwned + 'static>() -> Result<Self, String> {
-        let form = AnswerSchema::of::<T>(Purpose::Form).and_then(Self::derive);
+    /// Returns the form whose fields are those of `T`, in declaration order. It is derived once.
+    pub(crate) fn of<T: JsonSchema + DeserializeOwned + 'static>() -> Result<Arc<Self>, String> {
+        static FORMS: TypeCache<FormSchema> = TypeCache::new();
+        let form = FORMS.get_or_derive::<T>(|| Self::derive(AnswerSchema::of::<T>(Purpose::Form)?));
         form.map_err(|why| format!("`{}` cannot be a form: {why}", type_name::<T>()))
     }
 
@@ -61,11 +65,11 @@ impl FormSchema {
         let answer = Arc::new(AnswerSchema::written(&schema, checks_for(&tree, properties))?);
         let keywords = answer.root.clone();
         let mut form =
-            Self { answer, fields, required_structs: Vec::new(), written: None, keywords };
+            Self { answer, fields, required_structs: Vec::new(), blank: OnceLock::new(), keywords };
 
         let (written_order, was_sorted) = property_order(&schema)?;
         form.reorder(&written_order)?;
-        form.written = Some(schema);
+        form.blank = schema.into();
         // `json!` sorts the keys of objects, so the author's order is left only in `required`.
         if was_sorted {
             let required = list(&tree, "required").iter().filter_map(Value::as_str);
@@ -82,7 +86,7 @@ impl FormSchema {
             |field: &Field| names.iter().position(|it| *it == field.name).unwrap_or(usize::MAX);
         if !self.fields.is_sorted_by_key(position) {
             self.fields.sort_by_key(position);
-            self.written = None;
+            self.blank = OnceLock::new();
         }
         Ok(())
     }
@@ -98,12 +102,13 @@ impl FormSchema {
 
     /// Returns the schema to show a client on `revision`, with `values` filled in.
     pub(crate) fn show(&self, revision: Revision, values: &JsonObject) -> RawJson {
-        if let Some(written) = &self.written
-            && values.is_empty()
-            && !self.fields.iter().any(|field| needs_checkboxes(field, revision))
-        {
-            return written.clone();
+        if values.is_empty() && !self.fields.iter().any(|field| needs_checkboxes(field, revision)) {
+            return self.blank.get_or_init(|| self.write(revision, values)).clone();
         }
+        self.write(revision, values)
+    }
+
+    fn write(&self, revision: Revision, values: &JsonObject) -> RawJson {
         let mut properties = Vec::new();
         let mut required = Vec::new();
         for field in &self.fields {
@@ -144,7 +149,18 @@ impl FormSchema {
     }
 
     /// Validates `values`, and decodes them. The error tells the user what to change.
-    pub(crate) fn decode<T: DeserializeOwned>(&self, mut values: JsonObject) -> Result<T, String> {
+    pub(crate) fn decode<T: DeserializeOwned>(&self, values: &JsonObject) -> Result<T, String> {
+        let is_flat = self.required_structs.is_empty()
+            && self.fields.iter().all(|field| field.path.len() == 1);
+        let object = match is_flat {
+            true => RawJson::object(|object| _ = object.extend(values)),
+            false => self.nest(values.clone()).into(),
+        };
+        self.answer.decode(&object)
+    }
+
+    /// Moves the values of nested structs' fields into objects of their own.
+    fn nest(&self, mut values: JsonObject) -> Value {
         let mut nested = json!({});
         for field in self.fields.iter().filter(|field| field.path.len() > 1) {
             // A host may send "" for an input that the user has left alone. That must not bring an
@@ -163,16 +179,16 @@ impl FormSchema {
         for (name, value) in values {
             nested[name] = value;
         }
-        self.answer.decode(&nested.into())
+        nested
     }
 
-    fn derive(answer: Arc<AnswerSchema>) -> Result<Self, String> {
+    fn derive(answer: AnswerSchema) -> Result<Self, String> {
         let root = Value::Object(answer.root.clone());
         let mut form = Self {
-            answer,
+            answer: Arc::new(answer),
             fields: Vec::new(),
             required_structs: Vec::new(),
-            written: None,
+            blank: OnceLock::new(),
             keywords: JsonObject::new(),
         };
         form.add_struct(&root, &[], true)?;

@@ -63,7 +63,7 @@ fn names(form: &FormSchema) -> Vec<String> {
 }
 
 fn decode<T: JsonSchema + DeserializeOwned + 'static>(answer: Value) -> Result<T, String> {
-    FormSchema::of::<T>().unwrap().decode(object(answer))
+    FormSchema::of::<T>().unwrap().decode(&object(answer))
 }
 
 #[test]

@@ -14,16 +14,23 @@ use tandem_mcp_core::{JsonObject, RawJson, RawObject};
 
 use self::find_json::{find_json, without_reasoning};
 use super::answer::{AnswerSchema, VALUE_FIELD};
+use super::type_cache::TypeCache;
 use super::{Purpose, encode};
 
 /// The JSON that a model is asked to write.
 pub(crate) struct ReplySchema {
-    answer: Arc<AnswerSchema>,
+    answer: AnswerSchema,
     shown: RawJson,
 }
 
 impl ReplySchema {
-    pub(crate) fn of<T: JsonSchema + DeserializeOwned + 'static>() -> Result<Self, String> {
+    /// Returns the schema of `T`, which is derived once.
+    pub(crate) fn of<T: JsonSchema + DeserializeOwned + 'static>() -> Result<Arc<Self>, String> {
+        static SCHEMAS: TypeCache<ReplySchema> = TypeCache::new();
+        SCHEMAS.get_or_derive::<T>(Self::derive::<T>)
+    }
+
+    fn derive<T: JsonSchema + DeserializeOwned + 'static>() -> Result<Self, String> {
         let answer = AnswerSchema::of::<T>(Purpose::Input)
             .map_err(|why| format!("`{}` cannot be sampled: {why}", type_name::<T>()))?;
         // A model writes the fields in the order in which it reads them, so a field for its

@@ -1,0 +1,84 @@
+//! Strings that the scan decodes on its way, so that nothing has to read them a second time.
+//!
+//! Files, documents and images travel as long strings, and checking one costs about as much as
+//! decoding it. The [scanner](super::scan) therefore keeps what it has read as a [`LongString`], and
+//! [`Abridged`](super::Abridged) hands that to serde.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use jiter::Jiter;
+
+/// A string counts as long if its JSON text has more bytes than this.
+pub(super) const MAX_SHORT_STRING: usize = 512;
+
+pub(crate) struct LongString {
+    /// Where the string lies in the scanned text, without its quotes.
+    pub(super) range: Range<usize>,
+    /// This is `None` if the string has no escapes, so that its text is its value.
+    pub(super) unescaped: Option<String>,
+}
+
+/// The long strings of one message, in their order. Clones share them, and only one can take them.
+#[derive(Clone, Default)]
+pub(crate) struct LongStrings(Option<Arc<Mutex<Vec<LongString>>>>);
+
+impl LongStrings {
+    #[inline]
+    pub(super) fn new(strings: Vec<LongString>) -> Self {
+        Self((!strings.is_empty()).then(|| Arc::new(Mutex::new(strings))))
+    }
+
+    #[inline]
+    pub(super) fn take(&self) -> Vec<LongString> {
+        let Some(strings) = &self.0 else { return Vec::new() };
+        std::mem::take(&mut strings.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// Decodes the long strings of one text, each with the library that is faster for it.
+#[derive(Default)]
+pub(super) struct LongStringReader {
+    /// jiter's buffer for a string with escapes.
+    tape: Vec<u8>,
+}
+
+impl LongStringReader {
+    /// Reads the string whose opening quote is at `start`. Returns `None` if it is not valid.
+    pub(super) fn read(&mut self, text: &str, start: usize) -> Option<LongString> {
+        let json = &text[start..];
+        let (length, unescaped) =
+            if starts_mostly_ascii(json) { self.read_ascii(json) } else { read_unicode(json) }?;
+        Some(LongString { range: start + 1..start + length - 1, unescaped })
+    }
+
+    /// jiter finds escapes with SIMD, which makes it twice as fast as serde_json on source code.
+    fn read_ascii(&mut self, json: &str) -> Option<(usize, Option<String>)> {
+        self.tape.clear();
+        self.tape.reserve(json.len());
+        let mut parser = Jiter::with_tape(json.as_bytes(), std::mem::take(&mut self.tape));
+        let value = parser.next_str().ok()?;
+        let is_borrowed = json.as_bytes().as_ptr_range().contains(&value.as_ptr());
+        let unescaped = (!is_borrowed).then(|| value.to_owned());
+        let length = parser.current_index();
+        self.tape = parser.into_tape();
+        Some((length, unescaped))
+    }
+}
+
+/// serde_json reads `\u` escapes over twice as fast as jiter, and does not validate UTF-8 again.
+fn read_unicode(json: &str) -> Option<(usize, Option<String>)> {
+    let mut values = serde_json::Deserializer::from_str(json).into_iter::<String>();
+    let value = values.next()?.ok()?;
+    let length = values.byte_offset();
+    let has_escapes = value.len() + 2 < length;
+    Some((length, has_escapes.then_some(value)))
+}
+
+/// Returns whether a long string begins with few characters beyond ASCII, plain or escaped.
+pub(super) fn starts_mostly_ascii(json: &str) -> bool {
+    const FEW: usize = MAX_SHORT_STRING / 32;
+    let start = &json.as_bytes()[..json.len().min(MAX_SHORT_STRING)];
+    let is_beyond_ascii = |pair: &&[u8]| matches!(pair, [0x80..=0xff, _] | [b'\\', b'u']);
+    start.windows(2).filter(is_beyond_ascii).count() <= FEW
+}
