@@ -11,12 +11,13 @@ use clap::ValueEnum;
 use tokio::process::Command;
 
 use crate::{
-    process::{bench_directory, cargo},
+    process::{bench_directory, cargo, run},
     workload::Revision,
 };
 
-/// turbomcp's gateway is a finished program. It has no release on turbomcp 4.
-const TURBOMCP_PROXY: &str = "turbomcp-proxy@3.6.0";
+/// The gateway from PyPI, and the virtual environment in `bench` that holds it.
+const MCP_PROXY: &str = "mcp-proxy==0.13.0";
+const MCP_PROXY_HOME: &str = "target/mcp-proxy";
 
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd, ValueEnum)]
 pub enum Contender {
@@ -24,6 +25,7 @@ pub enum Contender {
     Rmcp,
     TowerMcp,
     Turbomcp,
+    McpProxy,
     Floor,
 }
 
@@ -36,15 +38,19 @@ pub enum Program {
 }
 
 impl Contender {
-    pub const ALL: [Self; 5] =
-        [Self::Tandem, Self::Rmcp, Self::TowerMcp, Self::Turbomcp, Self::Floor];
+    pub const ALL: [Self; 6] =
+        [Self::Tandem, Self::Rmcp, Self::TowerMcp, Self::Turbomcp, Self::McpProxy, Self::Floor];
 
     pub fn is_peer(self) -> bool {
         !matches!(self, Self::Tandem | Self::Floor)
     }
 
-    pub fn has_gateway(self) -> bool {
-        matches!(self, Self::Tandem | Self::TowerMcp | Self::Turbomcp)
+    pub fn has(self, program: Program) -> bool {
+        match program {
+            Program::Server => self != Self::McpProxy,
+            Program::Client => !matches!(self, Self::McpProxy | Self::Floor),
+            Program::Gateway => matches!(self, Self::Tandem | Self::TowerMcp | Self::McpProxy),
+        }
     }
 
     fn package(self) -> String {
@@ -59,6 +65,7 @@ impl fmt::Display for Contender {
             Self::Rmcp => "rmcp",
             Self::TowerMcp => "tower-mcp",
             Self::Turbomcp => "turbomcp",
+            Self::McpProxy => "mcp-proxy",
             Self::Floor => "floor",
         })
     }
@@ -87,9 +94,10 @@ impl Programs {
             (Contender::Tandem, _) => {
                 build(&root, &["--example", "testbed", "--example", "testbed_client"])
             }
-            (Contender::Turbomcp, Program::Gateway) => {
-                let install = ["install", "--locked", "--root", "target/installed", TURBOMCP_PROXY];
-                cargo(bench_directory(), &install)
+            (Contender::McpProxy, _) => {
+                run("python3", bench_directory(), &["-m", "venv", MCP_PROXY_HOME])?;
+                let pip = bench_directory().join(MCP_PROXY_HOME).join("bin/pip");
+                run(pip, bench_directory(), &["install", "--quiet", MCP_PROXY])
             }
             _ => build(bench_directory(), &["-p", &contender.package()]),
         }
@@ -115,17 +123,17 @@ impl Programs {
 
     /// Offers the tools of one `upstream`, a command line on stdio, under their own names.
     pub fn gateway(&self, contender: Contender, address: SocketAddr, upstream: &[&str]) -> Command {
-        let address = address.to_string();
         let mut command = Command::new(self.path(contender, Program::Gateway));
         match contender {
             Contender::Tandem => command
-                .args(["serve", "--http", &address, "--shared"])
+                .args(["serve", "--http", &address.to_string(), "--shared"])
                 .args(["--revision", Revision::Handshake.name(), "--"])
                 .args(upstream),
-            Contender::Turbomcp => command
-                .args(["serve", "--bind", &address, "--backend", "stdio", "--cmd", upstream[0]])
-                .args(upstream[1..].iter().map(|argument| format!("--args={argument}"))),
-            _ => command.args(["gateway", &address]).args(upstream),
+            Contender::McpProxy => command
+                .args(["--host", &address.ip().to_string(), "--port", &address.port().to_string()])
+                .args(["--log-level", "ERROR", "--"])
+                .args(upstream),
+            _ => command.args(["gateway", &address.to_string()]).args(upstream),
         };
         command
     }
@@ -139,8 +147,8 @@ impl Programs {
                 let beside = self.testbed().with_file_name("tandem");
                 if beside.is_file() { beside } else { beside.with_file_name("../tandem") }
             }
-            (Contender::Turbomcp, Program::Gateway) => {
-                bench_directory().join("target/installed/bin/turbomcp-proxy")
+            (Contender::McpProxy, _) => {
+                bench_directory().join(MCP_PROXY_HOME).join("bin/mcp-proxy")
             }
             _ => bench_directory().join("target/release").join(contender.package()),
         }

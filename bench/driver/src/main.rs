@@ -19,7 +19,7 @@ use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 
 use crate::{
-    contender::{Contender, Programs},
+    contender::{Contender, Program, Programs},
     measure::Bench,
     process::Cores,
     report::{Cell, Line},
@@ -93,7 +93,11 @@ async fn compare(options: &Options) -> Result<()> {
     let programs = Programs::locate(options.testbed.as_deref());
     let mut needed = BTreeSet::new();
     for Line { row, cells } in &lines {
-        needed.extend(cells.iter().flat_map(|cell| row.programs(cell.contender)));
+        needed.extend(cells.iter().map(|cell| (cell.contender, row.program())));
+        // Clients and gateways call the floor.
+        if row.program() != Program::Server {
+            needed.insert((Contender::Floor, Program::Server));
+        }
     }
     for (contender, program) in needed {
         if !options.no_build {

@@ -1,6 +1,6 @@
 //! Starts programs on a chosen core, and reads what they use. Linux only.
 
-use std::{fs, path::Path, time::Duration};
+use std::{ffi::OsStr, fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::{
@@ -91,8 +91,17 @@ pub fn ended_children_cpu_time() -> Result<Duration> {
 }
 
 pub fn cargo(directory: &Path, args: &[&str]) -> Result<()> {
-    let status = std::process::Command::new("cargo").args(args).current_dir(directory).status()?;
-    ensure!(status.success(), "`cargo {}` failed in {}", args.join(" "), directory.display());
+    run("cargo", directory, args)
+}
+
+/// Runs a build tool to its end.
+pub fn run(program: impl AsRef<OsStr>, directory: &Path, args: &[&str]) -> Result<()> {
+    let mut command = std::process::Command::new(program);
+    let status = command.args(args).current_dir(directory).status();
+    ensure!(
+        status.with_context(|| format!("cannot start {command:?}"))?.success(),
+        "{command:?} failed"
+    );
     Ok(())
 }
 

@@ -59,7 +59,7 @@ pub static ROWS: &[Row] = &[
     row("http-echo", "HTTP, `echo`, 64 KB of source text", Http(Echo, None), TimesBestPeer(1.8), Rmcp),
     row("http-escaped", "HTTP, `echo`, 16 KB of Chinese in `\\u` escapes", Http(EchoEscaped, None), TimesBestPeer(1.8), Rmcp),
     row("http-ask", "HTTP 2026-07-28, one elicitation", HttpAsk(PerRequest), TimesBestPeer(2.5), Rmcp),
-    row("http-session-ask", "HTTP in a session, one elicitation", HttpAsk(Handshake), TimesBestPeer(2.5), Turbomcp),
+    row("http-session-ask", "HTTP in a session, one elicitation", HttpAsk(Handshake), TimesBestPeer(2.5), TowerMcp),
     row("stdio-add", "stdio, `add`", Stdio(Add, None, 64), TimesBestPeer(3.0), Rmcp),
     row("stdio-2026", "stdio 2026-07-28, `add`", Stdio(Add, Some(PerRequest), 64), TimesBestPeer(3.0), Rmcp),
     row("stdio-steps", "stdio, `steps`", Stdio(Steps, None, 64), TimesBestPeer(4.0), Rmcp),
@@ -70,12 +70,12 @@ pub static ROWS: &[Row] = &[
     row("stdio-ask", "stdio, one elicitation", StdioAsk(64), TimesBestPeer(4.0), Rmcp),
     row("client", "Client CPU per HTTP call", Client(ClientWork::Add), TimesBestPeer(2.0), Turbomcp),
     row("client-echo", "Client, `echo`, 64 KB of source text", Client(ClientWork::Echo), TimesRival(2.0), Rmcp),
-    row("client-rows", "Client, `rows`, 200 into structs", Client(ClientWork::Rows), TimesBestPeer(2.5), Turbomcp),
+    row("client-rows", "Client, `rows`, 200 into structs", Client(ClientWork::Rows), TimesBestPeer(2.5), Rmcp),
     row("client-ask", "Client, one elicitation", Client(ClientWork::Ask), TimesBestPeer(3.0), Turbomcp),
-    row("client-list", "Client, `tools/list`, 100 tools", Client(ClientWork::List), TimesBestPeer(2.0), Turbomcp),
+    row("client-list", "Client, `tools/list`, 100 tools", Client(ClientWork::List), TimesBestPeer(2.0), Rmcp),
     row("gateway", "Gateway, `add` from HTTP to stdio", Gateway, TimesBestPeer(2.0), TowerMcp),
     row("memory", "Memory per idle session", IdleSessions, AtMostBytes(600.0), Turbomcp),
-    row("stream-memory", "Memory per idle GET stream", IdleStreams, TimesBestPeer(2.0), Turbomcp),
+    row("stream-memory", "Memory per idle GET stream", IdleStreams, TimesBestPeer(2.0), Rmcp),
 ];
 
 const fn row(
@@ -99,27 +99,21 @@ pub fn select(patterns: &[String]) -> Result<Vec<&'static Row>> {
 }
 
 impl Row {
-    /// Whether the contender has a program for this row.
+    /// Whether the row measures this contender.
     pub fn admits(&self, contender: Contender) -> bool {
-        match self.method {
-            Gateway => contender.has_gateway(),
-            Http(AddBlocking, _)
-            | HttpAsk(_)
-            | StdioAsk(_)
-            | Client(_)
-            | IdleSessions
-            | IdleStreams => contender != Contender::Floor,
-            Http(..) | Stdio(..) | StatelessHttp(_) => true,
-        }
+        let has_floor = !matches!(
+            self.method,
+            Http(AddBlocking, _) | HttpAsk(_) | StdioAsk(_) | IdleSessions | IdleStreams
+        );
+        contender.has(self.program()) && (contender != Contender::Floor || has_floor)
     }
 
-    /// The programs that run when this contender is measured.
-    pub fn programs(&self, contender: Contender) -> Vec<(Contender, Program)> {
-        let floor = (Contender::Floor, Program::Server);
+    /// The kind of program that the row measures.
+    pub fn program(&self) -> Program {
         match self.method {
-            Client(_) => vec![(contender, Program::Client), floor],
-            Gateway => vec![(contender, Program::Gateway), floor],
-            _ => vec![(contender, Program::Server)],
+            Client(_) => Program::Client,
+            Gateway => Program::Gateway,
+            _ => Program::Server,
         }
     }
 

@@ -88,23 +88,25 @@ impl Message<'_> {
                 )?;
             }
         }
-        write!(out, r#"{open}{{"jsonrpc":"2.0","id":{id},"result":{{"#)?;
-        if self.params.name == "confirm" && self.params.input_responses.is_none() {
-            ask(out)?;
-            return Ok(write!(out, "}}}}{close}")?);
-        }
-        out.extend_from_slice(br#""resultType":"complete","#);
+        write!(out, r#"{open}{{"jsonrpc":"2.0","id":{id},"#)?;
         match self.method {
+            "tools/call"
+                if self.params.name == "confirm" && self.params.input_responses.is_none() =>
+            {
+                ask(out)?
+            }
             "tools/call" => call(self.params, out)?,
-            "tools/list" => write!(out, r#"{CACHING},"tools":{}"#, *TOOLS)?,
+            "tools/list" => write!(out, r#"{COMPLETE},{CACHING},"tools":{}"#, *TOOLS)?,
             "server/discover" => write!(
                 out,
-                r#"{CACHING},{CAPABILITIES},"supportedVersions":["2026-07-28"],"_meta":{{"io.modelcontextprotocol/serverInfo":{INFO}}}"#
+                r#"{COMPLETE},{CACHING},{CAPABILITIES},"supportedVersions":["2026-07-28"],"_meta":{{"io.modelcontextprotocol/serverInfo":{INFO}}}"#
             )?,
-            "initialize" => {
-                write!(out, r#"{CAPABILITIES},"protocolVersion":"2025-11-25","serverInfo":{INFO}"#)?
-            }
-            method => bail!("the floor does not answer {method}"),
+            "initialize" => write!(
+                out,
+                r#"{COMPLETE},{CAPABILITIES},"protocolVersion":"2025-11-25","serverInfo":{INFO}"#
+            )?,
+            // Some gateways ask for lists that the capabilities do not offer.
+            _ => write!(out, r#""error":{{"code":-32601,"message":"Method not found""#)?,
         }
         Ok(write!(out, "}}}}{close}")?)
     }
@@ -115,12 +117,13 @@ fn ask(out: &mut Vec<u8>) -> Result<()> {
     fixture::count_call();
     Ok(write!(
         out,
-        r#""resultType":"input_required","requestState":"{REQUEST_STATE}","inputRequests":{{"person":{{"method":"elicitation/create","params":{{"mode":"form","message":"{QUESTION}","requestedSchema":{PERSON_SCHEMA}}}}}}}"#
+        r#""result":{{"resultType":"input_required","requestState":"{REQUEST_STATE}","inputRequests":{{"person":{{"method":"elicitation/create","params":{{"mode":"form","message":"{QUESTION}","requestedSchema":{PERSON_SCHEMA}}}}}}}"#
     )?)
 }
 
 fn call(params: Params, out: &mut Vec<u8>) -> Result<()> {
     let Params { name, arguments, input_responses, request_state, .. } = params;
+    write!(out, "{COMPLETE},")?;
     let text = match name {
         "add" => (arguments.a + arguments.b).to_string(),
         "echo" => arguments.text,
@@ -144,6 +147,7 @@ fn call(params: Params, out: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
+const COMPLETE: &str = r#""result":{"resultType":"complete""#;
 const CACHING: &str = r#""ttlMs":0,"cacheScope":"public""#;
 const CAPABILITIES: &str = r#""capabilities":{"tools":{}}"#;
 const INFO: &str = r#"{"name":"floor","version":"1.0.0"}"#;

@@ -22,7 +22,7 @@ async fn main() -> Result<()> {
         // turbomcp has no stateless mode for the handshake revisions.
         Role::Http { address, .. } => serve_http(address).await,
         Role::Client { url, load } => client::call(url, load).await,
-        Role::Gateway { .. } => bail!("turbomcp's gateway is the program turbomcp-proxy"),
+        Role::Gateway { .. } => bail!("turbomcp 4 has no gateway"),
     }
 }
 
