@@ -18,6 +18,10 @@ const STEPS: usize = 10;
 enum Work {
     Call(&'static str),
     Stream(&'static str),
+    /// A tool that lets the model use another tool once.
+    Conversation(&'static str),
+    /// Two calls: one opens a handle, and this tool closes it.
+    Handle(&'static str),
     BlockingClient,
     Resource,
     Template,
@@ -25,7 +29,7 @@ enum Work {
     Completion,
 }
 
-const ROWS: [(&str, Work); 14] = [
+const ROWS: [(&str, Work); 19] = [
     ("Async handler", Work::Call("echo")),
     ("Blocking handler", Work::Call("echo_blocking")),
     ("Blocking client", Work::BlockingClient),
@@ -36,6 +40,11 @@ const ROWS: [(&str, Work); 14] = [
     ("Elicitation, async", Work::Call("ask")),
     ("Elicitation, blocking", Work::Call("ask_blocking")),
     ("Sampling", Work::Call("sample")),
+    ("`sample_as`", Work::Call("sample_typed")),
+    ("Sampling with one tool use, async", Work::Conversation("converse")),
+    ("Sampling with one tool use, blocking", Work::Conversation("converse_blocking")),
+    ("Opening and closing a handle, async", Work::Handle("release")),
+    ("Opening and closing a handle, blocking", Work::Handle("release_blocking")),
     ("Resource", Work::Resource),
     ("Template", Work::Template),
     ("Prompt", Work::Prompt),
@@ -53,8 +62,10 @@ pub(crate) async fn run() -> Result<()> {
     for (title, work) in ROWS {
         let mut cells = Vec::new();
         for way in Way::ALL {
-            let over_rest =
-                matches!(work, Work::Call("echo" | "echo_blocking") | Work::BlockingClient);
+            let over_rest = matches!(
+                work,
+                Work::Call("echo" | "echo_blocking") | Work::Handle(_) | Work::BlockingClient
+            );
             cells.push(match way {
                 Way::Rest if !over_rest => String::new(),
                 _ => measure(&server, way, work).await?,
@@ -113,6 +124,13 @@ async fn repeat(client: &Client, work: Work, duration: Duration) -> Result<usize
 async fn once(client: &Client, work: Work, text: &str) -> Result<String> {
     Ok(match work {
         Work::Call(tool) => client.call_tool(tool, json!({ "text": text })).await?.text()?,
+        Work::Conversation(tool) => {
+            client.call_tool(tool, json!({ "count": 1, "text": text })).await?.text()?
+        }
+        Work::Handle(tool) => {
+            let kept = client.call_tool("keep", json!({ "text": text })).await?.text()?;
+            client.call_tool(tool, json!({ "kept": kept })).await?.text()?
+        }
         Work::Stream(tool) => {
             let call = client.call_tool(tool, json!({ "count": STEPS, "text": text }));
             // Where the wire does not tie a log line to its call, the line goes to `Client::logs`.

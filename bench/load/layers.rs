@@ -1,33 +1,42 @@
-//! What a host, the gateway, authorization and tasks each add to a call.
+//! What a host, the gateway, tasks, authorization, TLS and metrics each add to a call.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD as BASE64};
 use futures_util::future::try_join_all;
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair};
+use tandem_mcp::client::HttpClient;
 use tandem_mcp::host::{Config, ServerConfig};
 use tandem_mcp::prelude::*;
 use tandem_mcp::serde_json::Value;
 use tandem_mcp::tasks::FollowTasks;
 use tandem_mcp::{Endpoint, Error};
+use tempfile::TempPath;
 use tokio::net::TcpListener;
-use tokio::process::Command;
 
-use crate::peer::{HttpServer, parrot, server_command};
-use crate::server::{AUDIENCE, ISSUER_VARIABLE};
+use crate::peer::{HttpServer, parrot, server_command, tandem_command};
+use crate::server::{
+    AUDIENCE, IDENTITY_VARIABLE, ISSUER_VARIABLE, METRICS_VARIABLE, meter_provider,
+};
 use crate::vitals::{Vitals, cpu_micros_of};
 
 const IN_FLIGHT: usize = 16;
 const DURATION: Duration = Duration::from_millis(500);
+/// The large text repeats this.
+const LINE: &str = "12:00:00 INFO\tthe file \"C:\\notes\\a.txt\" was saved in 12 ms\n";
 
 pub(crate) async fn run() -> Result<()> {
     println!("CPU per call in µs, with {IN_FLIGHT} calls in flight to a 2026-07-28 HTTP server.\n");
-    println!("| Path | Server | Client | Gateway |\n|---|--:|--:|--:|");
+    println!(
+        "| Path | Server | Client | Gateway | With 64 KB of text: server | Client | Gateway |"
+    );
+    println!("|---|{}", "--:|".repeat(6));
     let server = HttpServer::start().await?;
-    let (url, direct) = (format!("http://{}/mcp", server.address), server.client().await?);
+    let url = server.url();
+    let direct = server.client().await?;
     row("A `Client`", &direct, None, |text| direct.call_tool("echo", text)).await?;
 
     let config = || {
@@ -46,11 +55,10 @@ pub(crate) async fn run() -> Result<()> {
     let pinned = Host::builder(config()).pinned(&lock).connect().await?;
     row("A pinned `Host`", &direct, None, |text| pinned.call_tool("echo", text)).await?;
 
-    let tandem = std::env::current_exe()?.with_file_name("../tandem");
-    let mut gateway = Command::new(tandem);
-    gateway.args(["serve", "--url", &url]).kill_on_drop(true);
+    let mut gateway = tandem_command()?;
+    gateway.args(["serve", "--url", &url]);
     let gateway = gateway.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped());
-    let mut gateway = gateway.spawn().context("build `tandem` in release first")?;
+    let mut gateway = gateway.spawn()?;
     let (output, input) = gateway.stdin.take().zip(gateway.stdout.take()).context("no pipes")?;
     let through = parrot().connect(tandem_mcp::Target::streams(input, output)).await?;
     row("`tandem serve`, on stdio", &direct, gateway.id(), |text| through.call_tool("echo", text))
@@ -66,10 +74,26 @@ pub(crate) async fn run() -> Result<()> {
     let mut command = server_command("http")?;
     command.env(ISSUER_VARIABLE, issuer);
     let protected = HttpServer::run(command).await?;
-    let endpoint = Endpoint::new(format!("http://{}/mcp", protected.address));
+    let endpoint = Endpoint::new(protected.url());
     let known =
         parrot().connect(endpoint.header("authorization", format!("Bearer {token}"))).await?;
-    row("One JWT for all calls", &known, None, |text| known.call_tool("echo", text)).await
+    row("One JWT for all calls", &known, None, |text| known.call_tool("echo", text)).await?;
+
+    let identity = write_identity()?;
+    let mut command = server_command("http")?;
+    command.env(IDENTITY_VARIABLE, &identity);
+    let secure = HttpServer::run(command).await?;
+    let endpoint = Endpoint::new(format!("https://{}/mcp", secure.address));
+    let trusting =
+        parrot().connect(endpoint.http_client(HttpClient::new().ca_file(&*identity))).await?;
+    row("TLS", &trusting, None, |text| trusting.call_tool("echo", text)).await?;
+
+    let mut command = server_command("http")?;
+    command.env(METRICS_VARIABLE, "1");
+    let measured = HttpServer::run(command).await?;
+    let meters = meter_provider();
+    let measuring = parrot().metrics(&meters).connect(measured.url()).await?;
+    row("Metrics on both sides", &measuring, None, |text| measuring.call_tool("echo", text)).await
 }
 
 /// `watcher` is a client of the server that answers `call`.
@@ -79,10 +103,27 @@ async fn row<C: IntoFuture<Output = Result<CallToolResult, Error>>>(
     gateway: Option<u32>,
     call: impl Fn(Value) -> C,
 ) -> Result<()> {
+    let mut cells = Vec::new();
+    for text in [String::new(), LINE.repeat((64 << 10) / LINE.len())] {
+        cells.extend(measure(watcher, gateway, &text, &call).await?);
+    }
+    println!("| {title} | {} |", cells.join(" | "));
+    Ok(())
+}
+
+/// Echoes `text` with a number after it. Returns the cost for the server, the client and the gateway.
+async fn measure<C: IntoFuture<Output = Result<CallToolResult, Error>>>(
+    watcher: &Client,
+    gateway: Option<u32>,
+    text: &str,
+    call: &impl Fn(Value) -> C,
+) -> Result<Vec<String>> {
     let repeat = async |duration| {
-        let (start, mut calls) = (Instant::now(), 0_u32);
+        let start = Instant::now();
+        let mut calls = 0_u32;
         while start.elapsed() < duration {
-            ensure!(call(json!({ "text": calls.to_string() })).await?.parse::<u32>()? == calls);
+            let text = format!("{text}{calls}");
+            ensure!(call(json!({ "text": text })).await?.text()? == text, "a wrong reply");
             calls += 1;
         }
         Ok(calls)
@@ -99,8 +140,19 @@ async fn row<C: IntoFuture<Output = Result<CallToolResult, Error>>>(
         0.0 => String::new(),
         spent => format!("{:.0}", spent / f64::from(calls)),
     });
-    println!("| {title} | {} |", each.collect::<Vec<_>>().join(" | "));
-    Ok(())
+    Ok(each.collect())
+}
+
+/// Writes a new certificate for loopback and its key to one PEM file.
+fn write_identity() -> Result<TempPath> {
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+    let pem = |label: &str, der: &[u8]| {
+        format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", STANDARD.encode(der))
+    };
+    let key = own.signing_key.serialize_der();
+    let file = tempfile::NamedTempFile::new()?.into_temp_path();
+    std::fs::write(&file, [pem("CERTIFICATE", own.cert.der()), pem("PRIVATE KEY", &key)].concat())?;
+    Ok(file)
 }
 
 /// Publishes a new key on loopback, and returns that URL with a token that the key has signed.

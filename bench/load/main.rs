@@ -1,9 +1,10 @@
 //! Tandem against itself, on loopback. `docs/performance.md` has the commands.
 //!
-//! `interfaces`, `layers` and `scaling` print what each feature costs. `mixed`, `crowds`,
+//! `interfaces`, `layers`, `scaling` and `hosts` print what each feature costs. `mixed`, `crowds`,
 //! `greedy` and `limits` are stress tests, which fail if something hangs, leaks or goes to the wrong
 //! caller.
 
+mod hosts;
 mod interfaces;
 mod layers;
 mod peer;
@@ -15,7 +16,8 @@ mod vitals;
 use anyhow::{Result, bail};
 
 /// `limits` is first, because its cap counts the memory that earlier parts leave in this process.
-const PARTS: [&str; 7] = ["limits", "interfaces", "layers", "scaling", "crowds", "greedy", "mixed"];
+const PARTS: [&str; 8] =
+    ["limits", "interfaces", "layers", "scaling", "hosts", "crowds", "greedy", "mixed"];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -33,6 +35,7 @@ async fn main() -> Result<()> {
             "interfaces" => tokio::spawn(interfaces::run()),
             "layers" => tokio::spawn(layers::run()),
             "scaling" => tokio::spawn(scaling::run()),
+            "hosts" => tokio::spawn(hosts::run()),
             "limits" => tokio::spawn(stress::limits::run()),
             "crowds" => tokio::spawn(stress::crowds::run()),
             "greedy" => tokio::spawn(stress::greedy::run()),

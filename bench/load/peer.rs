@@ -3,8 +3,10 @@
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use tandem_mcp::protocol::{ElicitRequest, SampleRequest};
-use tandem_mcp::{ClientBuilder, Endpoint, HttpTransport, Question, Target, prelude::*};
+use tandem_mcp::protocol::{ElicitRequest, SampleRequest, ToolUse};
+use tandem_mcp::{
+    ClientBuilder, Endpoint, HttpTransport, JsonObject, Question, Target, prelude::*,
+};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
@@ -55,6 +57,15 @@ pub(crate) fn server_command(transport: &str) -> Result<Command> {
     Ok(command)
 }
 
+/// Returns a command for the `tandem` that was built with the same profile.
+pub(crate) fn tandem_command() -> Result<Command> {
+    let program = std::env::current_exe()?.with_file_name("../tandem");
+    ensure!(program.is_file(), "build `tandem` in release first");
+    let mut command = Command::new(program);
+    command.kill_on_drop(true);
+    Ok(command)
+}
+
 impl HttpServer {
     pub(crate) async fn start() -> Result<Self> {
         Self::run(server_command("http")?).await
@@ -65,6 +76,10 @@ impl HttpServer {
         let output = BufReader::new(process.stdout.as_mut().context("no stdout")?);
         let address = output.lines().next_line().await?.context("the server did not start")?;
         Ok(Self { address, process })
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("http://{}/mcp", self.address)
     }
 
     /// Takes the pipes of a server that also serves stdio.
@@ -90,9 +105,7 @@ impl HttpServer {
             Way::Stdio(revision) => {
                 (parrot().revisions([revision]), server_command("stdio")?.into())
             }
-            Way::Http(revision) => {
-                (parrot().revisions([revision]), format!("http://{}/mcp", self.address).into())
-            }
+            Way::Http(revision) => (parrot().revisions([revision]), self.url().into()),
             Way::Sse => (parrot(), at("/sse", HttpTransport::Sse).into()),
             Way::Rest => (parrot(), at("/mcp-sdk/load", HttpTransport::Rest).into()),
         })
@@ -105,7 +118,8 @@ impl HttpServer {
     }
 }
 
-/// A client whose user and model repeat what they are asked.
+/// A client whose user and model repeat what they are asked. A model that is offered a tool has that
+/// do the repeating, for as long as it may use tools.
 pub(crate) fn parrot() -> ClientBuilder {
     Client::builder("load", "1.0.0")
         .log_level(LogLevel::Info)
@@ -115,8 +129,18 @@ pub(crate) fn parrot() -> ClientBuilder {
             }
             ElicitResult::accept(json!({ "word": question.message }))
         })
-        .on_sample(|request: Question<SampleRequest>| async move {
-            SampleResult::answer("parrot", request.messages[0].content.clone())
+        .on_sample_with_tools(|request: Question<SampleRequest>| async move {
+            let text = request.messages[0].content.iter().find_map(Content::as_text);
+            // `sample_as` puts its instruction after a blank line.
+            let text = text.and_then(|text| text.split("\n\n").next()).unwrap_or_default();
+            let Some(tool) = request.tools.iter().flatten().find(|_| request.tool_choice.is_none())
+            else {
+                return SampleResult::answer("parrot", text);
+            };
+            let id = request.messages.len().to_string();
+            let input = JsonObject::from_iter([("text".to_owned(), text.into())]);
+            let tool_use = Box::new(ToolUse::new(id, &tool.name, input));
+            SampleResult::answer("parrot", Content::ToolUse(tool_use))
         })
 }
 

@@ -15,6 +15,9 @@ enum Work {
     Points,
     Arguments { tool: &'static str, quoted: bool },
     Steps,
+    Handles,
+    Turns,
+    ToolResult,
     Add,
     Remove,
     List(&'static str),
@@ -28,7 +31,7 @@ const STDIO: Way = Way::Stdio(Revision::LATEST);
 const SESSION: Way = Way::Http(Revision::V2025_11_25);
 
 /// Each with its smaller size.
-const ROWS: [(&str, Way, Work, usize); 20] = [
+const ROWS: [(&str, Way, Work, usize); 23] = [
     ("An image of n bytes, HTTP", HTTP, Work::Image, 1_000_000),
     ("An image of n bytes, stdio", STDIO, Work::Image, 1_000_000),
     ("An image of n bytes, HTTP+SSE", Way::Sse, Work::Image, 1_000_000),
@@ -55,6 +58,9 @@ const ROWS: [(&str, Way, Work, usize); 20] = [
         10_000,
     ),
     ("n steps of progress in a session", SESSION, Work::Steps, 10_000),
+    ("Opening n handles, and then closing them", HTTP, Work::Handles, 1000),
+    ("Sampling with n tool uses in turn", SESSION, Work::Turns, 10),
+    ("Sampling with one tool use of n lines", HTTP, Work::ToolResult, 1000),
     ("Adding n tools one by one", HTTP, Work::Add, 1000),
     ("Removing n tools one by one", HTTP, Work::Remove, 1000),
     ("Listing n tools", HTTP, Work::List("tools"), 1000),
@@ -179,6 +185,21 @@ impl Case<'_> {
                     client.call_tool("steps", json!({ "count": size, "text": "" })).stream();
                 ensure!(events.count().await == size + 1);
             }
+            Work::Handles => {
+                let mut handles = Vec::new();
+                for _ in 0..size {
+                    handles.push(client.call_tool("keep", json!({ "text": "x" })).await?.text()?);
+                }
+                for kept in handles {
+                    ensure!(
+                        client.call_tool("release", json!({ "kept": kept })).await?.text()? == "x"
+                    );
+                }
+            }
+            Work::Turns => self.converse(size, "x").await?,
+            Work::ToolResult => {
+                self.converse(1, &"One \"line\" of a long report.\n".repeat(size)).await?
+            }
             Work::Add => self.grow("tools").await?,
             Work::Remove => self.shrink().await?,
             Work::List(_) => ensure!(client.list_tools().await?.len() >= size / 2),
@@ -205,6 +226,12 @@ impl Case<'_> {
                 }
             }
         }
+        Ok(())
+    }
+
+    async fn converse(&self, tool_uses: usize, text: &str) -> Result<()> {
+        let call = self.client.call_tool("converse", json!({ "count": tool_uses, "text": text }));
+        ensure!(call.await?.text()? == text, "a wrong reply");
         Ok(())
     }
 

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use opentelemetry_prometheus_text_exporter::PrometheusExporter;
+use opentelemetry_sdk::metrics::SdkMeterProvider;
 use serde::{Deserialize, Serialize};
 use tandem_mcp::auth::{Jwt, ResourceServer};
 use tandem_mcp::tasks::Tasks;
-use tandem_mcp::{Access, Caller, Item, ServerLimits, prelude::*};
+use tandem_mcp::{Access, Caller, Item, ServerLimits, Tls, prelude::*};
 
 use crate::vitals::Vitals;
 
@@ -15,6 +17,32 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Names the issuer whose tokens the server demands, and the URL of its keys.
 pub(crate) const ISSUER_VARIABLE: &str = "LOAD_ISSUER";
 pub(crate) const AUDIENCE: &str = "http://localhost";
+/// Names a PEM file with the certificate and the key of a server that speaks TLS.
+pub(crate) const IDENTITY_VARIABLE: &str = "LOAD_IDENTITY";
+/// If this is set, the server records metrics.
+pub(crate) const METRICS_VARIABLE: &str = "LOAD_METRICS";
+
+/// The words of the tools that are searched. The lengths have no common factor, so all pairs occur.
+pub(crate) const VERBS: [&str; 7] =
+    ["create", "list", "update", "delete", "merge", "export", "lock"];
+pub(crate) const NOUNS: [&str; 11] = [
+    "issue",
+    "invoice",
+    "branch",
+    "comment",
+    "customer",
+    "release",
+    "channel",
+    "calendar",
+    "workflow",
+    "secret",
+    "dashboard",
+];
+
+/// Returns a provider that aggregates what it is given, as one that is scraped does.
+pub(crate) fn meter_provider() -> SdkMeterProvider {
+    SdkMeterProvider::builder().with_reader(PrometheusExporter::new()).build()
+}
 
 pub(crate) async fn serve(transport: &str) -> Result<()> {
     let mut server = Server::builder("load", "1.0.0").dynamic();
@@ -26,6 +54,13 @@ pub(crate) async fn serve(transport: &str) -> Result<()> {
     if let Ok(issuer) = std::env::var(ISSUER_VARIABLE) {
         let tokens = Jwt::issued_by(&issuer).jwks_url(&issuer);
         http = http.authenticator(ResourceServer::new(AUDIENCE).accept(tokens));
+    }
+    if let Some(identity) = std::env::var_os(IDENTITY_VARIABLE) {
+        http = http.tls(Tls::from_pem_files(&identity, &identity)?);
+    }
+    let meters = std::env::var_os(METRICS_VARIABLE).map(|_| meter_provider());
+    if let Some(meters) = &meters {
+        server = server.metrics(meters);
     }
     let server = server
         .extension(Tasks::new())
@@ -41,6 +76,7 @@ pub(crate) async fn serve(transport: &str) -> Result<()> {
         ])
         .with(handlers![ask, ask_blocking, sample, image, sum, points, grow, shrink, touch])
         .with(handlers![sum_ranged, sum_named, echo_task, readme, note, review, topics])
+        .with(handlers![sample_typed, converse, converse_blocking, keep, release, release_blocking])
         .build()?;
     if transport == "stdio" {
         return Ok(server.serve_stdio().await?);
@@ -150,6 +186,40 @@ async fn sample(ctx: AsyncContext, text: String) -> HandlerResult<String> {
 }
 
 #[tool]
+async fn sample_typed(ctx: AsyncContext, text: String) -> HandlerResult<String> {
+    Ok(ctx.sample_as::<Word>(json!({ "word": text }).to_string()).await?.word)
+}
+
+/// Lets the model use a tool `count` times.
+#[tool]
+async fn converse(ctx: AsyncContext, count: u32, text: String) -> HandlerResult<String> {
+    Ok(ctx
+        .sample(Sample::new(text).run_tools_named(["echo"]).max_turns(count + 1))
+        .await?
+        .text()?)
+}
+
+#[tool]
+fn converse_blocking(ctx: SyncContext, count: u32, text: String) -> HandlerResult<String> {
+    Ok(ctx.sample(Sample::new(text).run_tools_named(["echo"]).max_turns(count + 1))?.text()?)
+}
+
+#[tool]
+async fn keep(texts: Handles<String>, text: String) -> HandlerResult<Handle<String>> {
+    texts.open(text)
+}
+
+#[tool]
+async fn release(kept: Handle<String>) -> HandlerResult<String> {
+    kept.take().await
+}
+
+#[tool]
+fn release_blocking(kept: Handle<String>) -> HandlerResult<String> {
+    kept.blocking_take()
+}
+
+#[tool]
 async fn image(bytes: usize) -> Content {
     Content::image(Vec::from_iter((0..bytes).map(|at| (at * 31) as u8)), "image/png")
 }
@@ -187,12 +257,27 @@ async fn grow(ctx: AsyncContext, kind: String, count: u32) -> HandlerResult {
         let template = |uri: String| Resource::new(uri, "item").args(["text"]).handler(echo);
         match kind.as_str() {
             "tools" => ctx.server().add(tool()),
+            "described tools" => ctx.server().add(described_tool(number as usize)),
             "guarded tools" => ctx.server().add(tool().guard(odd_only)),
             "templates" => ctx.server().add(template(format!("items://{number}/{{text}}"))),
             _ => ctx.server().add(template(format!("items://{{text}}/{number}"))),
         }?;
     }
     Ok(())
+}
+
+fn described_tool(number: usize) -> Tool {
+    let verb = VERBS[number % VERBS.len()];
+    let noun = NOUNS[number % NOUNS.len()];
+    let other = NOUNS[number / 3 % NOUNS.len()];
+    let description = format!(
+        "Use this to {verb} a {noun} of project {number}. It needs the id of the {other} that the \
+         {noun} belongs to, and gives the result as text."
+    );
+    Tool::new(format!("{verb}_{noun}_{number}"))
+        .description(description)
+        .args(["points"])
+        .handler(sum)
 }
 
 #[tool]

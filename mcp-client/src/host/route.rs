@@ -156,11 +156,10 @@ impl<T: Definition> Search for ByName<'_, T> {
     }
 
     fn find(&self, server: &HostedServer) -> Lookup<Self::Found> {
-        let is_own_name = |own: &str| self.is_bare && own == self.name;
-        server.list::<T>().find(
-            |offer| offer.key() == self.name || is_own_name(&offer.own_name),
-            |own| server.policy.qualified_name(own) == self.name || is_own_name(own),
-        )
+        let own_name = self.is_bare.then_some(self.name);
+        server.list::<T>().find_named(Some(self.name), own_name, |own| {
+            server.policy.qualified_name(own) == self.name || own_name == Some(own)
+        })
     }
 
     fn list_of(_: &Self::Found) -> DefinitionKind {
@@ -204,12 +203,16 @@ impl Search for ByUri<'_> {
     }
 
     fn find(&self, server: &HostedServer) -> Lookup<DefinitionKind> {
-        let listed = find_kind::<ResourceInfo>(server, |uri| uri == self.uri);
-        let templated = || find_kind::<ResourceTemplateInfo>(server, |own| self.matches(own));
+        let listed =
+            server.list::<ResourceInfo>().find_named(None, Some(self.uri), |uri| uri == self.uri);
+        let templated = || {
+            let templates = server.list::<ResourceTemplateInfo>();
+            kind_of(templates.find(|offer| self.matches(&offer.own_name), |own| self.matches(own)))
+        };
         // A tool may link to a resource that no list has.
         let takes_any_uri = self.is_only_server && !server.policy.is_pinned();
         let unlisted = || self.find_unlisted(server).map(Ok);
-        listed
+        kind_of(listed)
             .or_else(templated)
             .or_else(unlisted)
             .or(takes_any_uri.then_some(Ok(DefinitionKind::Resources)))
@@ -248,13 +251,8 @@ fn with_wildcard_paths(template: &str) -> String {
     template.split_inclusive('}').map(rewrite).collect()
 }
 
-/// Looks in one of a server's lists for a definition whose own name `matches`.
-fn find_kind<T: Definition>(
-    server: &HostedServer,
-    matches: impl Fn(&str) -> bool,
-) -> Lookup<DefinitionKind> {
-    let found = server.list::<T>().find(|offer| matches(&offer.own_name), &matches)?;
-    Some(found.map(|_| T::KIND))
+fn kind_of<T: Definition>(found: Lookup<Arc<Offer<T>>>) -> Lookup<DefinitionKind> {
+    Some(found?.map(|_| T::KIND))
 }
 
 /// Chooses a server, waits for its connection, and checks that it still offers the target.

@@ -125,6 +125,9 @@ impl<'a> SchemaView<'a> {
 
     /// Returns a keyword that holds for every value but `null`, such as `minimum`.
     pub fn keyword(self, name: &str) -> Option<&'a Value> {
+        if is_plain(self.part) {
+            return self.part.get(name);
+        }
         let unwrap = |&part: &&'a Value| {
             let members = members(part).filter(|member| member["type"] != "null");
             self.referent(part).or_else(|| only(members))
@@ -152,6 +155,9 @@ impl<'a> SchemaView<'a> {
     /// Returns this schema, and each one that it includes by reference or in a union, once.
     fn branches(self) -> Vec<&'a Value> {
         let mut branches = vec![self.part];
+        if is_plain(self.part) {
+            return branches;
+        }
         let mut seen = HashSet::new();
         let mut next = 0;
         while let Some(&branch) = branches.get(next) {
@@ -166,6 +172,14 @@ impl<'a> SchemaView<'a> {
     fn referent(self, part: &Value) -> Option<&'a Value> {
         self.root.pointer(part["$ref"].as_str()?.strip_prefix('#')?)
     }
+}
+
+/// Returns whether a small schema includes no others. Most do not, and one look at its keys is
+/// faster than four lookups.
+fn is_plain(schema: &Value) -> bool {
+    const MAX_KEYWORDS: usize = 16;
+    let includes = |key: &String| key == "$ref" || COMBINATORS.contains(&key.as_str());
+    schema.as_object().is_none_or(|it| it.len() <= MAX_KEYWORDS && !it.keys().any(includes))
 }
 
 fn members(schema: &Value) -> impl Iterator<Item = &Value> {

@@ -2,5 +2,6 @@
 
 mod frames;
 mod headers;
+mod long_strings;
 mod replies;
 mod writer;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 use tandem_mcp_core::protocol::{
-    Annotations, CacheHint, CallToolResult, Content, GetPromptResult, Media, PromptMessage,
+    Annotations, CacheHint, CallToolResult, Content, ElicitRequest, GetPromptResult, InputRequest, InputRequired, Media, PromptMessage,
     ReadResourceResult, ResourceContents, ResourceInfo, TextContent,
 };
 use tandem_mcp_core::{Method, RawJson, Reply, ResultMetadata, Revision};
@@ -60,4 +60,22 @@ fn resource_contents_are_encoded_as_serde_encodes_them() {
 fn a_prompt_is_encoded_as_serde_encodes_it() {
     let result = GetPromptResult::new([PromptMessage::user("Hi")]).description("A greeting");
     assert_encodes_as_serde_does(result.meta("k", 1), Reply::Prompt);
+}
+
+#[test]
+fn questions_are_encoded_as_serde_encodes_them() {
+    let mut elicitation = ElicitRequest::form("Who?", json!({"type": "object"}))
+        .url("https://example.com")
+        .elicitation_id("1")
+        .meta("k", 1);
+    elicitation.extra.insert("unknown".into(), true.into());
+    assert_eq!(elicitation.to_params(), RawJson::encode(&elicitation).unwrap());
+
+    let mut question = InputRequest::new(Method::Elicit, elicitation.to_params());
+    question.extra.insert("unknown".into(), true.into());
+    let mut without_params = question.clone();
+    without_params.params = None;
+    let questions = [("a".to_owned(), question), ("b".to_owned(), without_params)];
+    let result = InputRequired::new().input_requests(questions).request_state("state");
+    assert_encodes_as_serde_does(result, Reply::InputRequired);
 }

@@ -1,5 +1,7 @@
 //! Writing JSON objects and outgoing messages.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 use tandem_mcp_core::protocol::{Progress, ProgressToken};
 use tandem_mcp_core::rpc::Message;
@@ -44,4 +46,30 @@ fn progress_passes_on_with_its_unknown_fields_under_the_new_token() {
         serde_json::from_str(r#"{"progressToken":"theirs","progress":1,"eta":5}"#).unwrap();
     let message = progress.to_message(&ProgressToken(7.into()), Revision::LATEST);
     assert!(message.ends_with(br#""params":{"progressToken":7,"progress":1,"eta":5}}"#));
+}
+
+#[test]
+fn a_long_message_is_one_line_too() {
+    let padding = "a".repeat(2000);
+    let raw = RawJson::parse(&format!("{{\r\"{padding}\":\n\"\u{85}©\u{2028}…\u{2029}\"}}")).unwrap();
+    let message = Message::result(&1.into(), |result| _ = result.splice(&raw));
+    assert!(message.ends_with(r#"a":"\u0085©\u2028…\u2029"}}"#.as_bytes()));
+    assert!(!message.contains(&b'\r'));
+}
+
+#[test]
+fn a_payload_is_encoded_as_serde_json_encodes_it() {
+    fn check(value: impl serde::Serialize) {
+        let text = |encoded: serde_json::Result<RawJson>| encoded.map_err(|error| error.to_string());
+        assert_eq!(text(RawJson::encode_payload(&value)), text(RawJson::encode(&value)));
+    }
+    #[derive(serde::Serialize)]
+    struct Holder {
+        raw: RawJson,
+    }
+    check((0.1_f32, 1e21, -0.0, f64::NAN, u128::MAX, "é\"\n\u{1}\u{7f}".repeat(100)));
+    check(json!({"a": [1, 2.5, null], "$serde_json::private::RawValue": "1"}));
+    check(Holder { raw: RawJson::parse("[1.0, 2]").unwrap() });
+    check(BTreeMap::from([(1, true)]));
+    check(BTreeMap::from([((1, 2), "a key that is no string")]));
 }

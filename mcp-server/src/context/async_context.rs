@@ -254,7 +254,7 @@ impl AsyncContext {
         T: DeserializeOwned + Send + 'static,
     {
         let ctx = self.clone();
-        let ask = move |request| ctx.ask_user(request, |answer| read_answer(answer, Ok));
+        let ask = move |request| ctx.ask_user(request, read_answer);
         Box::pin(form.run(self.protocol_version(), ask))
     }
 
@@ -339,7 +339,9 @@ impl AsyncContext {
         url: impl Into<String>,
     ) -> Answer<Elicited<UrlVisit>> {
         let visit = self.url_visit(message, url);
-        self.ask_user(visit.request(), move |answer| read_answer(answer, |_| Ok(visit.clone())))
+        self.ask_user(visit.request(), move |answer| {
+            Ok(read_answer(answer)?.with_answer(visit.clone()))
+        })
     }
 
     /// Asks the client's model to answer a text, or a [`Sample`] with more settings.

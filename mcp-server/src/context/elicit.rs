@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use tandem_mcp_core::protocol::{Ability, ElicitAction, ElicitRequest, ElicitResult};
 use tandem_mcp_core::rpc::Message;
-use tandem_mcp_core::{JsonObject, Method, RawObject, Revision, RpcError};
+use tandem_mcp_core::{Method, RawJson, RawObject, Revision, RpcError};
 use tandem_mcp_transport::{Outbox, Session, random};
 
 use super::answer::decode;
@@ -32,20 +32,27 @@ impl<T> Elicited<T> {
             Self::Declined | Self::Cancelled => None,
         }
     }
+
+    /// Keeps the user's decision, and puts `answer` in place of an accepted one.
+    pub(super) fn with_answer<U>(self, answer: U) -> Elicited<U> {
+        match self {
+            Self::Accepted(_) => Elicited::Accepted(answer),
+            Self::Declined => Elicited::Declined,
+            Self::Cancelled => Elicited::Cancelled,
+        }
+    }
 }
 
-/// Reads an `ElicitResult`. If the user has accepted, `read_values` reads the form's values.
-pub(super) fn read_answer<T>(
-    answer: &RawObject,
-    read_values: impl FnOnce(JsonObject) -> Result<T, String>,
-) -> Result<Elicited<T>, String> {
-    let answer: ElicitResult = decode(answer)?;
-    match answer.action {
-        ElicitAction::Accept => {
-            read_values(answer.content.unwrap_or_default()).map(Elicited::Accepted)
-        }
-        ElicitAction::Decline => Ok(Elicited::Declined),
-        ElicitAction::Cancel => Ok(Elicited::Cancelled),
+/// Reads an `ElicitResult`. An accepted one gives its `content`, which stays text.
+pub(super) fn read_answer(answer: &RawObject) -> Result<Elicited<RawJson>, String> {
+    let content = answer.raw("content").unwrap_or_default();
+    if !content.is_object() {
+        return Err("`content` must be an object".to_owned());
+    }
+    match answer.text("action").as_deref().map(ElicitAction::from) {
+        Some(ElicitAction::Accept) => Ok(Elicited::Accepted(content)),
+        Some(ElicitAction::Decline) => Ok(Elicited::Declined),
+        Some(ElicitAction::Cancel) => Ok(Elicited::Cancelled),
         _ => Err(UNKNOWN_ACTION.to_owned()),
     }
 }

@@ -144,15 +144,15 @@ impl<T> Form<T> {
     pub(super) async fn run(
         self,
         revision: Revision,
-        ask: impl Fn(ElicitRequest) -> Answer<Elicited<JsonObject>>,
+        ask: impl Fn(ElicitRequest) -> Answer<Elicited<RawJson>>,
     ) -> Result<Elicited<T>, AskError>
     where
         T: DeserializeOwned,
     {
         let Self { message, schema, mut values, validators, max_attempts } = self;
         let schema = schema.map_err(AskError::usage)?;
-        let accept = |values: &JsonObject| -> Result<T, String> {
-            let value = schema.decode(values)?;
+        let accept = |answer: &RawJson| -> Result<T, String> {
+            let value = schema.decode(answer, revision)?;
             validators.iter().try_for_each(|check| check(&value))?;
             Ok(value)
         };
@@ -161,12 +161,13 @@ impl<T> Form<T> {
         let mut attempt = 1;
         loop {
             let request = ElicitRequest::form(shown_message, schema.show(revision, &values));
-            values = match ask(request).await? {
-                Elicited::Accepted(answer) => schema.values_in(answer, revision),
+            let answering = ask(request);
+            let answer = match answering.await? {
+                Elicited::Accepted(answer) => answer,
                 Elicited::Declined => return Ok(Elicited::Declined),
                 Elicited::Cancelled => return Ok(Elicited::Cancelled),
             };
-            let problem = match accept(&values) {
+            let problem = match accept(&answer) {
                 Ok(value) => return Ok(Elicited::Accepted(value)),
                 Err(problem) => problem,
             };
@@ -174,6 +175,7 @@ impl<T> Form<T> {
                 return Err(AskError::invalid_answer(&problem));
             }
             attempt += 1;
+            values = schema.values_in(&answer, revision).unwrap_or_default();
             shown_message = format!("{message}\n\nYour answer was not accepted: {problem}");
         }
     }

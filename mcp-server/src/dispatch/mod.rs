@@ -11,6 +11,7 @@
 
 pub(crate) mod call;
 pub(crate) mod caller;
+pub(crate) mod capabilities;
 pub(crate) mod client_session;
 mod log_level;
 pub(crate) mod methods;

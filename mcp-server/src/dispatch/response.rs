@@ -1,5 +1,7 @@
 //! Encoding the outcome of a call for the caller's revision.
 
+use std::borrow::Cow;
+
 use tandem_mcp_core::protocol::CacheHint;
 use tandem_mcp_core::rpc::Message;
 use tandem_mcp_core::{Adapt, RawJson, Reply, ResultMetadata, RpcError};
@@ -40,10 +42,14 @@ fn adapt_error(call: &Call, outcome: Outcome) -> Result<Reply, RpcError> {
 fn with_metadata<T>(call: &Call, encode: impl FnOnce(ResultMetadata<'_>) -> T) -> T {
     let cache =
         if call.method().is_cacheable() { methods::cache_hint(call) } else { CacheHint::default() };
+    let revision = call.protocol_version();
+    // Only 2026-07-28 names the server in each result, and a gateway has to encode that name.
+    let server_info =
+        if revision.has_handshake() { Cow::default() } else { call.server().encoded_info() };
     encode(ResultMetadata {
-        revision: call.protocol_version(),
+        revision,
         method: call.method(),
-        server_info: &call.server().encoded_info(),
+        server_info: &server_info,
         cache: &cache,
     })
 }

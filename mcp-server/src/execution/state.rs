@@ -14,6 +14,7 @@ use super::input::replayed_call::ReplayScope;
 use super::input::{InputMode, PendingQuestions};
 use super::nested::Nesting;
 use super::output::{Backpressure, Outgoing, Output};
+use crate::dispatch::capabilities;
 use crate::dispatch::request::ServerRequest;
 
 /// Everything about a call that changes while its handler runs.
@@ -108,7 +109,7 @@ impl ExecutionState {
     /// Returns the capabilities that the client declares at present.
     pub(crate) fn client_capabilities(&self) -> ClientCapabilities {
         let declared = self.with_current_request(ServerRequest::client_capabilities);
-        declared.and_then(|json| json.decode().ok()).unwrap_or_default()
+        declared.map(|json| capabilities::decode(&json)).unwrap_or_default()
     }
 
     /// Returns how the handler's questions reach the client.

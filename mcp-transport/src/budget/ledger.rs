@@ -181,22 +181,33 @@ impl Ledger {
         holding: &mut Holding,
         give_up: Option<GiveUp>,
     ) -> Option<GiveUp> {
-        let amount = holding.amount;
-        self.set_amount(holding, 0);
-        let earlier = match holding.state {
-            State::Reclaimable(key) => self.reclaimable.remove(&key),
-            _ => None,
-        };
-        holding.state = State::Attributed;
-        if let Some(give_up) = give_up {
-            let key = self.next_key;
-            self.next_key = key.saturating_add(1);
-            let idle_since = Instant::now();
-            let entry = Reclaimable { share: holding.share, amount: 0, idle_since, give_up };
-            self.reclaimable.insert(key, entry);
-            holding.state = State::Reclaimable(key);
+        let Holding { share, amount, state } = *holding;
+        // The charge leaves its old state. It stays attributed, or else becomes so.
+        let mut earlier = None;
+        match state {
+            State::Unattributed => self.attribute(share, 0, amount),
+            State::Attributed => self.small -= self.if_small(amount),
+            State::Reclaimable(key) => {
+                earlier = self.reclaimable.remove(&key);
+                if earlier.is_none() {
+                    self.leaving -= amount;
+                    self.attribute(share, 0, amount);
+                }
+            }
         }
-        self.set_amount(holding, amount);
+        holding.state = match give_up {
+            Some(give_up) => {
+                let key = self.next_key;
+                self.next_key = key.saturating_add(1);
+                let idle_since = Instant::now();
+                self.reclaimable.insert(key, Reclaimable { share, amount, idle_since, give_up });
+                State::Reclaimable(key)
+            }
+            None => {
+                self.small += self.if_small(amount);
+                State::Attributed
+            }
+        };
         shrink(&mut self.reclaimable);
         earlier.map(|entry| entry.give_up)
     }

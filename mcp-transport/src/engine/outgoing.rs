@@ -4,12 +4,12 @@
 //! arrive too early. It leaves the table in one of three ways: its response arrives, the session
 //! closes, or it is dropped, which cancels the request at the peer.
 
-use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::task::{Context, Poll, ready};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tandem_mcp_core::{RawObject, RequestId};
 use tokio::sync::oneshot;
@@ -113,7 +113,9 @@ impl Pending {
         match &mut *self.table.lock() {
             PendingTable::Open(waiters) => _ = waiters.0.insert(id, waiter),
             PendingTable::Closed(cause) => _ = waiter.outcome.send(Err(cause.clone())),
-            empty => *empty = PendingTable::Open(Box::new(Waiters([(id, waiter)].into()))),
+            empty => {
+                *empty = PendingTable::Open(Box::new(Waiters(HashMap::from_iter([(id, waiter)]))))
+            }
         }
     }
 

@@ -16,8 +16,7 @@ impl SessionId {
 
     /// Parses an id as `Display` writes it. Returns `None` for any other text.
     pub fn parse(text: &str) -> Option<Self> {
-        let number = u128::from_str_radix(text, 16).ok().filter(|_| text.len() == 32)?;
-        Some(Self(number.to_be_bytes()))
+        crate::random::parse_id(text).map(|number| Self(number.to_be_bytes()))
     }
 }
 

@@ -158,17 +158,20 @@ async fn a_flood_of_initialize_on_one_connection_leaves_the_sessions_of_another(
 #[tokio::test]
 async fn a_refusal_keeps_the_connection_for_a_late_body_or_says_that_it_ends() {
     let (_server, listener) = listen(Limits::default(), any_port()).await;
-    let mut socket = connect(listener.local_addr()).await;
-    let head = b"POST /nowhere HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n";
-    socket.write_all(head).await.unwrap();
-    tokio::time::sleep(Duration::from_millis(20)).await;
-    socket.write_all(b"{}").await.unwrap();
-    // The body of this second request never comes.
-    socket.write_all(head).await.unwrap();
+    // The router refuses the first path, and the transport the body's type at the second.
+    for (path, status) in [("/nowhere", "HTTP/1.1 404"), ("/mcp", "HTTP/1.1 415")] {
+        let mut socket = connect(listener.local_addr()).await;
+        let head = format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n");
+        socket.write_all(head.as_bytes()).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        socket.write_all(b"{}").await.unwrap();
+        // The body of this second request never comes.
+        socket.write_all(head.as_bytes()).await.unwrap();
 
-    let mut received = String::new();
-    soon(socket.read_to_string(&mut received)).await.unwrap();
-    let responses: Vec<_> = received.split("HTTP/1.1 404").skip(1).collect();
-    let closes: Vec<_> = responses.iter().map(|it| it.contains("connection: close")).collect();
-    assert_eq!(closes, [false, true], "{received}");
+        let mut received = String::new();
+        soon(socket.read_to_string(&mut received)).await.unwrap();
+        let responses: Vec<_> = received.split(status).skip(1).collect();
+        let closes: Vec<_> = responses.iter().map(|it| it.contains("connection: close")).collect();
+        assert_eq!(closes, [false, true], "{received}");
+    }
 }

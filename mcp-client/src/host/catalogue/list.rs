@@ -3,7 +3,7 @@
 //! A list is immutable. A change builds a new one, so readers hold an `Arc` rather than a lock.
 
 use std::any::Any;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -32,6 +32,9 @@ pub(in crate::host) struct ServerList<T> {
     /// With a lock, only what was reviewed counts.
     claims: Vec<String>,
     offers: Vec<Arc<Offer<T>>>,
+    /// The position of each offer, by the host's name for it and by its server's.
+    by_key: HashMap<String, usize>,
+    by_own_name: HashMap<String, usize>,
     withheld: Vec<Difference>,
     /// The definitions in the form that a lock records, by the server's own names.
     definitions: BTreeMap<String, Value>,
@@ -49,12 +52,13 @@ impl<T: Definition> ServerList<T> {
         }
         let Ok(config) = &policy.config else { return list };
         list.warnings.extend(T::filter_warnings(&listing.items, config));
-        let mut used_names = HashSet::new();
         for item in listing.items.iter().filter(|item| item.is_allowed_by(config)) {
             let Some(mut info) = list.admit(policy, item) else { continue };
             info.apply(policy);
-            if used_names.insert(info.key().to_owned()) {
+            if !list.by_key.contains_key(info.key()) {
                 let own_name = item.key().to_owned();
+                list.by_key.insert(info.key().to_owned(), list.offers.len());
+                list.by_own_name.entry(own_name.clone()).or_insert(list.offers.len());
                 list.offers.push(Arc::new(Offer { server: policy.server.clone(), own_name, info }));
             } else {
                 list.leave_out(item, format!("another has the name {:?}", info.key()));
@@ -76,8 +80,30 @@ impl<T: Definition> ServerList<T> {
         is_offer: impl Fn(&Offer<T>) -> bool,
         is_withheld: impl Fn(&str) -> bool,
     ) -> Lookup<Arc<Offer<T>>> {
-        let offer = self.offers.iter().find(|offer| is_offer(offer)).cloned().map(Ok);
-        offer.or_else(|| self.withheld.iter().find(|it| is_withheld(it.name())).cloned().map(Err))
+        self.or_withheld(self.offers.iter().find(|offer| is_offer(offer)), is_withheld)
+    }
+
+    /// Does the same as [`find`](Self::find) for the first offer that the host calls `key`, or that
+    /// its server calls `own_name`. It takes no longer in a long list.
+    pub(in crate::host) fn find_named(
+        &self,
+        key: Option<&str>,
+        own_name: Option<&str>,
+        is_withheld: impl Fn(&str) -> bool,
+    ) -> Lookup<Arc<Offer<T>>> {
+        let by_key = key.and_then(|key| self.by_key.get(key));
+        let by_own_name = own_name.and_then(|name| self.by_own_name.get(name));
+        let position = by_key.into_iter().chain(by_own_name).min();
+        self.or_withheld(position.map(|&position| &self.offers[position]), is_withheld)
+    }
+
+    fn or_withheld(
+        &self,
+        offer: Option<&Arc<Offer<T>>>,
+        is_withheld: impl Fn(&str) -> bool,
+    ) -> Lookup<Arc<Offer<T>>> {
+        let withheld = || self.withheld.iter().find(|it| is_withheld(it.name())).cloned().map(Err);
+        offer.cloned().map(Ok).or_else(withheld)
     }
 
     /// Whether one of the offered tools has a view with this URI.

@@ -75,7 +75,7 @@ impl RawJson {
     /// Returns the object whose members `fill` writes.
     #[doc(hidden)]
     pub fn object(fill: impl FnOnce(&mut ObjectWriter<'_>)) -> Self {
-        const USUAL_SIZE: usize = 128;
+        const USUAL_SIZE: usize = 256;
         let mut out = Vec::with_capacity(USUAL_SIZE);
         ObjectWriter::write(&mut out, fill);
         Self(out.try_into().expect("the writer writes only UTF-8"))

@@ -1,5 +1,6 @@
 //! Asking one question and waiting for a usable answer.
 
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use tandem_mcp_core::json::Decoding;
@@ -72,7 +73,7 @@ impl<'a> Asker<'a> {
         if matches!(self.state.input_mode(), InputMode::Replay(_)) && once::is_in_step(self.state) {
             return Err(AskError::usage("a question inside `once` would repeat its work"));
         }
-        let attempts = async {
+        let attempts = pin!(async {
             let key = self.state.questions().assign_key(self.chosen_key)?;
             // An early answer that does not fit is not counted as an attempt.
             if let Some(answer) = self.early_answer(&question.request)
@@ -93,13 +94,13 @@ impl<'a> Asker<'a> {
                     Err(_) => attempt += 1,
                 }
             }
-        };
+        });
         self.wait_for_client(Some(&question.request), attempts).await
     }
 
     /// Sends a request of any method. Only a session with a handshake can carry it.
     pub(crate) async fn request(self, request: &InputRequest) -> Result<RawObject, AskError> {
-        let answer = self.wait_for_client(Some(request), self.send_request(request)).await?;
+        let answer = self.wait_for_client(Some(request), pin!(self.send_request(request))).await?;
         self.make_room_for(&answer)?;
         Ok(answer)
     }
@@ -112,7 +113,7 @@ impl<'a> Asker<'a> {
             }
             Ok(())
         };
-        self.wait_for_client(None, ping).await
+        self.wait_for_client(None, pin!(ping)).await
     }
 
     /// Gets one answer, in the way of the call's input mode.
@@ -173,11 +174,11 @@ impl<'a> Asker<'a> {
     }
 
     /// Awaits the answer to `question` until the timeout passes, the call is cancelled or given up,
-    /// or the transport closes.
+    /// or the transport closes. `answer` comes pinned, which saves two copies of a large future.
     async fn wait_for_client<T>(
         self,
         question: Option<&InputRequest>,
-        answer: impl Future<Output = Result<T, AskError>>,
+        answer: Pin<&mut impl Future<Output = Result<T, AskError>>>,
     ) -> Result<T, AskError> {
         let Self { state, timeout, .. } = self;
         if state.is_cancelled() {

@@ -6,10 +6,10 @@
 //! the transport closes or the call is given up to make room, the keeper drops the execution, which
 //! cancels the handler.
 
-use std::collections::HashMap;
 use std::future::{pending, poll_fn};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tandem_mcp_core::protocol::{InputRequired, round_key};
 use tandem_mcp_core::{RawObject, Reply, RpcError};
@@ -120,8 +120,7 @@ impl Parking {
     fn key_in(&self, state: &str) -> Option<u128> {
         // In a cluster, the state starts with the id of the instance and a dot.
         let local = state.split_once('.').map_or(state, |(_, local)| local);
-        let key = u128::from_str_radix(local.strip_prefix(&self.prefix)?, 16).ok()?;
-        (self.state_of(key) == local).then_some(key)
+        random::parse_id(local.strip_prefix(&self.prefix)?)
     }
 
     fn remove(&self, key: u128) -> Option<Parked> {

@@ -19,6 +19,7 @@ use std::sync::{Arc, OnceLock};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tandem_mcp_core::json::without_position;
 use tandem_mcp_core::{JsonObject, RawJson, RawObject, Revision};
 
 use self::field::{Field, collapse_union, flatten};
@@ -131,11 +132,16 @@ impl FormSchema {
     }
 
     /// Returns the values in the answer of a client on `revision`.
-    pub(crate) fn values_in(&self, mut answer: JsonObject, revision: Revision) -> JsonObject {
+    pub(crate) fn values_in(
+        &self,
+        answer: &RawJson,
+        revision: Revision,
+    ) -> Result<JsonObject, String> {
+        let mut answer = answer.decode().map_err(|error| without_position(&error))?;
         for field in self.fields.iter().filter(|field| needs_checkboxes(field, revision)) {
             field.join_checkboxes(&mut answer);
         }
-        answer
+        Ok(answer)
     }
 
     /// Returns the values that stand for a serialized instance of the form's type.
@@ -148,15 +154,19 @@ impl FormSchema {
         self.fields.iter().filter_map(value_of).collect()
     }
 
-    /// Validates `values`, and decodes them. The error tells the user what to change.
-    pub(crate) fn decode<T: DeserializeOwned>(&self, values: &JsonObject) -> Result<T, String> {
-        let is_flat = self.required_structs.is_empty()
-            && self.fields.iter().all(|field| field.path.len() == 1);
-        let object = match is_flat {
-            true => RawJson::object(|object| _ = object.extend(values)),
-            false => self.nest(values.clone()).into(),
-        };
-        self.answer.decode(&object)
+    /// Validates and decodes the answer of a client on `revision`. The error tells the user what to
+    /// change.
+    pub(crate) fn decode<T: DeserializeOwned>(
+        &self,
+        answer: &RawJson,
+        revision: Revision,
+    ) -> Result<T, String> {
+        let is_as_in_type =
+            |field: &Field| field.path.len() == 1 && !needs_checkboxes(field, revision);
+        if self.required_structs.is_empty() && self.fields.iter().all(is_as_in_type) {
+            return self.answer.decode(answer);
+        }
+        self.answer.decode(&self.nest(self.values_in(answer, revision)?).into())
     }
 
     /// Moves the values of nested structs' fields into objects of their own.

@@ -63,7 +63,7 @@ fn names(form: &FormSchema) -> Vec<String> {
 }
 
 fn decode<T: JsonSchema + DeserializeOwned + 'static>(answer: Value) -> Result<T, String> {
-    FormSchema::of::<T>().unwrap().decode(&object(answer))
+    FormSchema::of::<T>().unwrap().decode(&answer.into(), Revision::LATEST)
 }
 
 #[test]
@@ -207,7 +207,8 @@ fn a_hand_written_form_is_shown_untouched_and_enforced() {
     let text = r#"{"type":"object","properties":{"z":{"type":"integer","maximum":3},"a":{"type":"string"}},"required":["a"]}"#;
     let form = FormSchema::from_schema(RawJson::parse(text).unwrap()).unwrap();
     assert_eq!(blank(&form).get(), text);
-    let decode = |z: Value| form.decode::<Value>(object(json!({"z": z, "a": "x"})));
+    let decode =
+        |z: Value| form.decode::<Value>(&json!({"z": z, "a": "x"}).into(), Revision::LATEST);
     assert_eq!(decode(json!("2")), Ok(json!({"z": 2, "a": "x"})));
     assert_eq!(decode(json!(4)).unwrap_err(), "`z` must be an integer of at most 3");
 }
@@ -241,6 +242,6 @@ fn a_hand_written_form_enforces_formats() {
     let fields = json!({"day": {"type": "string", "format": "date"}});
     let schema = json!({"type": "object", "properties": fields});
     let form = FormSchema::from_schema(schema.into()).unwrap();
-    form.decode::<Value>(object(json!({"day": "2024-02-29"}))).unwrap();
-    form.decode::<Value>(object(json!({"day": "tomorrow"}))).unwrap_err();
+    form.decode::<Value>(&json!({"day": "2024-02-29"}).into(), Revision::LATEST).unwrap();
+    form.decode::<Value>(&json!({"day": "tomorrow"}).into(), Revision::LATEST).unwrap_err();
 }

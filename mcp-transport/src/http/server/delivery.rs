@@ -31,7 +31,11 @@ const PIECE_OVERHEAD: usize = 256;
 const RESPONSE_OVERHEAD: usize = 2 << 10;
 
 /// Makes the HTTP server drop what it holds of a response.
-pub(super) type Abort = Box<dyn FnOnce() + Send>;
+pub(super) struct Abort {
+    pub(super) action: Box<dyn FnOnce() + Send>,
+    /// Whether nothing else applies the `write_timeout` to the response.
+    pub(super) needs_deadline: bool,
+}
 
 /// The body of one response.
 pub(super) struct Delivery(Arc<Mutex<State>>);
@@ -146,9 +150,9 @@ impl State {
         if unwritten == 0 || self.is_given_up {
             return self.charge.clear_reclaimable();
         }
-        // However small a response is, it needs its deadline where it can be aborted.
-        let needs_deadline = self.abort.is_some() && !self.charge.is_reclaimable();
-        if needs_deadline || self.charge.should_be_reclaimable() {
+        // However small a response is, it needs its deadline.
+        let needs_deadline = self.abort.as_ref().is_some_and(|abort| abort.needs_deadline);
+        if needs_deadline && !self.charge.is_reclaimable() || self.charge.should_be_reclaimable() {
             let this = self.this.clone();
             let timeout = Some(self.write_timeout);
             self.charge.set_reclaimable_with(timeout, None, move || give_up(&this));
@@ -173,7 +177,7 @@ fn give_up(delivery: &Weak<Mutex<State>>) {
 
     tracing::debug!("a response is given up, because its client does not read it");
     drop(source);
-    abort.into_iter().for_each(|abort| abort());
+    abort.into_iter().for_each(|abort| (abort.action)());
     waker.into_iter().for_each(Waker::wake);
 }
 

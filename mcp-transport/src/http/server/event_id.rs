@@ -51,7 +51,9 @@ impl StreamId {
 
 impl fmt::Display for EventId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.stream, self.number)
+        self.stream.fmt(f)?;
+        f.write_str("-")?;
+        self.number.fmt(f)
     }
 }
 

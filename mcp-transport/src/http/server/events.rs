@@ -17,7 +17,7 @@ use crate::{Direction, Observer, Principal, Queue};
 
 const COMMENT: Bytes = Bytes::from_static(b":\n\n");
 /// How long a client waits before it reconnects, unless a handler asks for another time.
-const DEFAULT_RETRY: Duration = Duration::from_secs(1);
+const DEFAULT_RETRY_MILLIS: u32 = 1000;
 
 /// Supplies the events of an [`EventStream`]. It is dropped when the connection goes.
 pub(super) trait EventSource: Send + Sync + 'static {
@@ -168,7 +168,7 @@ pub(super) fn report_messages(observer: &Observer, body: &[u8]) {
 
 /// Returns an event without data, which gives the client an id to resume from.
 pub(super) fn priming(id: EventId) -> String {
-    format!("id: {id}\nretry: {}\ndata: \n\n", DEFAULT_RETRY.as_millis())
+    format!("id: {id}\nretry: {DEFAULT_RETRY_MILLIS}\ndata: \n\n")
 }
 
 /// Returns an event that tells the client how long to wait before it reconnects.

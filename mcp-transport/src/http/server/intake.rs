@@ -11,17 +11,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, RETRY_AFTER};
-use http::{HeaderMap, HeaderValue, StatusCode, Version};
+use futures_util::FutureExt;
+use http::header::RETRY_AFTER;
+use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body::Body;
-use http_body_util::BodyExt;
 use tandem_mcp_core::RpcError;
 use tokio::time::{Instant, timeout};
 
 use super::endpoint::ServerEndpoint;
 use super::headers::headers_of;
 use super::media;
-use super::response::{Refusal, Response};
+use super::response::Refusal;
 use crate::budget::{Activity, Budget, Charge, Share};
 use crate::engine::service::overhead_of;
 use crate::http::body::{BodyReader, Next};
@@ -55,33 +55,18 @@ pub(super) async fn read_json(
     let charset = media::check_is_json(headers)?;
     let read_timeout = endpoint.config.read_timeout;
     let body = pin!(body);
-    let reading = pin!(read(endpoint.budget(), request, BodyReader::new(body, limit), limit));
-    let upload = timeout(read_timeout, reading).await.map_err(|_| {
-        let problem =
-            format!("The body did not arrive within the read_timeout of {read_timeout:?}");
-        Refusal::new(StatusCode::REQUEST_TIMEOUT, problem)
-    })??;
+    let mut reading = pin!(read(endpoint.budget(), request, BodyReader::new(body, limit), limit));
+    // Most bodies have arrived with their head, and need no timer.
+    let upload = match reading.as_mut().now_or_never() {
+        Some(upload) => upload?,
+        None => Box::pin(timeout(read_timeout, reading)).await.map_err(|_| {
+            let problem =
+                format!("The body did not arrive within the read_timeout of {read_timeout:?}");
+            Refusal::new(StatusCode::REQUEST_TIMEOUT, problem)
+        })??,
+    };
     media::check_is_readable(headers, charset, &upload.bytes)?;
     Ok(upload)
-}
-
-/// Reads and drops the body of a request that was answered without it. If the body is large, slow
-/// or of unknown size, this adds `Connection: close` to `response` instead.
-///
-/// hyper silently closes an HTTP/1 connection whose body has not arrived by the time of the
-/// response. A client that sends its request again at once, as after a 401, would then lose it.
-pub(super) async fn discard(body: impl Body, version: Version, response: &mut Response) {
-    const MAX_SIZE: u64 = 64 << 10;
-    const MAX_WAIT: Duration = Duration::from_millis(500);
-    if version >= Version::HTTP_2 || body.is_end_stream() {
-        return;
-    }
-    let is_small = body.size_hint().upper().is_some_and(|size| size <= MAX_SIZE);
-    let mut body = pin!(body);
-    let reading = async { while body.frame().await.is_some_and(|frame| frame.is_ok()) {} };
-    if !is_small || timeout(MAX_WAIT, reading).await.is_err() {
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-    }
 }
 
 /// Charges a request that opens a stream, and has no body.

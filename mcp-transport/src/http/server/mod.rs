@@ -25,6 +25,7 @@ mod intake;
 mod listener;
 mod media;
 mod peers;
+mod request_body;
 mod response;
 mod rest;
 mod router;

@@ -6,6 +6,7 @@
 
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -17,6 +18,7 @@ use super::config::{CardAccess, Http};
 use super::cors::{self, Origins};
 use super::endpoint::ServerEndpoint;
 use super::health::{self, Probe};
+use super::request_body::RequestBody;
 use super::response::{self, Refusal, Response};
 use super::{auth, card, intake, rest, sse, streamable};
 use crate::budget::Share;
@@ -74,12 +76,12 @@ impl Router {
 
     pub(super) async fn answer(
         self: Arc<Self>,
-        request: http::Request<impl Body<Error: Display>>,
+        mut head: Parts,
+        body: impl Body<Error: Display>,
         peer_addr: Option<SocketAddr>,
     ) -> Response {
         let endpoint = &self.endpoint;
         endpoint.start();
-        let (mut head, body) = request.into_parts();
         let destination = self.destination(&head);
         // The rarer branches are boxed, here and below, to keep this future small.
         match destination {
@@ -87,24 +89,21 @@ impl Router {
             Destination::Card => return Box::pin(self.answer_card(&mut head, peer_addr)).await,
             _ => {}
         }
-        let origin = match self.origins.check_origin(&head) {
-            Ok(origin) => origin,
-            Err(refusal) => {
-                let mut response = refuse(refusal, destination, Some(&head), peer_addr);
-                Box::pin(intake::discard(body, head.version, &mut response)).await;
-                return response;
-            }
-        };
-
         let version = head.version;
-        let mut unread = Some(body);
+        let body = pin!(body);
+        let mut body = RequestBody::new(body);
+        let mut origin = None;
         let mut principal = head.extensions.get::<Principal>().cloned();
         intake::detach_headers(endpoint, &mut head.headers);
 
         // This is one block rather than a method, because a nested future would hold a second copy
         // of the request.
         let mut response = 'answer: {
-            let _in_flight = match self.origins.check_host(&head).and(endpoint.accept_request()) {
+            let allowed = self.origins.check_origin(&head).and_then(|page| {
+                origin = page;
+                self.origins.check_host(&head)
+            });
+            let _in_flight = match allowed.and_then(|()| endpoint.accept_request()) {
                 Ok(guard) => guard,
                 Err(refusal) => break 'answer refuse(refusal, destination, Some(&head), peer_addr),
             };
@@ -120,24 +119,23 @@ impl Router {
                 }
                 principal = head.extensions.get().cloned();
             }
-            let mut body = || unread.take().expect("only one destination takes the body");
             let served = match destination {
                 Destination::Streamable => {
-                    streamable::serve(endpoint, head, peer_addr, body()).await
+                    streamable::serve(endpoint, head, peer_addr, &mut body).await
                 }
                 Destination::Sse => {
                     let serves_root = matches!(self.routes, Routes::All);
-                    Box::pin(sse::serve(endpoint, serves_root, head, peer_addr, body())).await
+                    Box::pin(sse::serve(endpoint, serves_root, head, peer_addr, &mut body)).await
                 }
                 Destination::Rest(backend) => {
-                    Box::pin(rest::serve(endpoint, backend, head, peer_addr, body())).await
+                    Box::pin(rest::serve(endpoint, backend, head, peer_addr, &mut body)).await
                 }
                 _ => break 'answer refuse(self.not_found(), destination, Some(&head), peer_addr),
             };
             served.unwrap_or_else(|refusal| refuse(refusal, destination, None, peer_addr))
         };
-        if let Some(body) = unread {
-            Box::pin(intake::discard(body, version, &mut response)).await;
+        if version < Version::HTTP_2 && !body.is_end_stream() {
+            Box::pin(body.discard(&mut response)).await;
         }
         if let Some(origin) = origin {
             cors::allow(origin, &mut response);

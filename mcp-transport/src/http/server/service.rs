@@ -125,6 +125,7 @@ where
     fn call(&mut self, request: http::Request<B>) -> Self::Future {
         let router = self.router.clone();
         let peer_addr = request.extensions().get::<ConnectInfo<SocketAddr>>().map(|peer| peer.0);
-        Box::pin(async move { Ok(router.answer(request, peer_addr).await) })
+        let (head, body) = request.into_parts();
+        Box::pin(async move { Ok(router.answer(head, body, peer_addr).await) })
     }
 }

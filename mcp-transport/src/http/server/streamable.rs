@@ -38,14 +38,28 @@ struct Post {
     is_initialize: bool,
 }
 
-pub(super) async fn serve(
+pub(super) fn serve(
     endpoint: &ServerEndpoint,
     head: Parts,
     peer_addr: Option<SocketAddr>,
     body: impl Body<Error: Display>,
-) -> Result<Response, Refusal> {
+) -> impl Future<Output = Result<Response, Refusal>> {
+    // The head is taken apart first, so that the future does not hold it.
     let method = head.method.clone();
-    let transport = TransportContext::http(TransportKind::Http, head, peer_addr);
+    serve_method(
+        endpoint,
+        method,
+        TransportContext::http(TransportKind::Http, head, peer_addr),
+        body,
+    )
+}
+
+async fn serve_method(
+    endpoint: &ServerEndpoint,
+    method: http::Method,
+    transport: TransportContext,
+    body: impl Body<Error: Display>,
+) -> Result<Response, Refusal> {
     let headers = headers_of(&transport);
     let names_session = !endpoint.config.stateless && headers.contains_key(SESSION_ID);
     let revision = || headers::revision(headers, endpoint.backend.revisions());

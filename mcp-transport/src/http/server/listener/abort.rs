@@ -31,10 +31,13 @@ impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Stream
 pub(super) fn for_this_response(connection: &Arc<Usage>) -> Abort {
     let stream = STREAM.try_with(Arc::downgrade).unwrap_or_else(|_| Weak::new());
     let connection = connection.clone();
-    Box::new(move || match stream.upgrade() {
+    // On HTTP/1 a response that is not read blocks the socket, which has a deadline of its own.
+    let needs_deadline = connection.is_http2();
+    let action = Box::new(move || match stream.upgrade() {
         Some(stream) => stream.abort(),
         // The task of a stream ends when it has handed over the last piece. From then on, only the
         // connection holds that.
         None => connection.close(),
-    })
+    });
+    Abort { action, needs_deadline }
 }

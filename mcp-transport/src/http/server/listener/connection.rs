@@ -1,21 +1,23 @@
 //! One connection of Tandem's listener, from its handshake to its end.
 
 use std::convert::Infallible;
-use std::error::Error as StdError;
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::task::Poll;
 
 use futures_util::FutureExt;
 use futures_util::future::Either::{Left, Right};
+use futures_util::future::OptionFuture;
 use http::{Request, Version};
 use http_body_util::Either;
 use hyper::body::Incoming;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::conn::auto;
-use hyper_util::server::graceful::Watcher;
 use tokio::time::timeout;
 use tracing::Level;
 
@@ -25,6 +27,7 @@ use super::preface::detect_version;
 use super::socket::{MAX_BUFFER_SIZE, Socket};
 use super::stream::{HttpStream, Stream};
 use super::usage::{Usage, Watched};
+use crate::Latch;
 use crate::http::server::config::Http;
 use crate::http::server::fallback::FallbackBody;
 use crate::http::server::intake::READ_AHEAD;
@@ -37,59 +40,101 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
 /// of them do not hold up the connection's other requests.
 const CONNECTION_WINDOW: u32 = 4 << 20;
 
+/// What the shutdown of the listener does to a connection.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shutdown {
+    /// It closes the connection as soon as that is idle.
+    Ahead,
+    /// It was under way when the connection was accepted. On HTTP/1 that gets one response.
+    UnderWay,
+}
+
 /// Serves a connection until it ends.
 ///
-/// With `graceful`, a shutdown closes the connection as soon as it is idle. A connection that is
-/// accepted during the shutdown has none, and on HTTP/1 it gets one response.
+/// This future lasts as long as an open stream does, so whatever is large and brief or rare is boxed.
 pub(super) async fn serve(
-    socket: Socket,
+    socket: Box<Socket>,
     peer_addr: SocketAddr,
     router: Arc<Router>,
-    graceful: Option<Watcher>,
+    shutdown: Shutdown,
 ) {
     let config = &router.endpoint.config;
+    let closing = (shutdown == Shutdown::Ahead).then(|| router.endpoint.closing());
     let usage = socket.usage().clone();
-    // The box keeps a TLS handshake's large future out of the task of every connection.
-    let opening = Box::pin(timeout(config.read_timeout, open(socket, peer_addr, config)));
-    let opened = tokio::select! {
-        opened = opening => opened,
-        () = router.endpoint.closing().wait(), if graceful.is_some() => return,
+    let opening = Box::pin(async {
+        tokio::select! {
+            opened = timeout(config.read_timeout, open(socket, peer_addr, config)) => opened.ok()?.ok(),
+            Some(()) = OptionFuture::from(closing.map(Latch::wait)) => None,
+        }
+    });
+    let Some((version, stream)) = opening.await else {
+        return tracing::debug!(%peer_addr, "a connection ended before its first request");
     };
-    let Ok(Ok((version, stream))) = opened else {
-        return tracing::debug!(%peer_addr, "a connection broke or timed out before its first request");
-    };
-
     usage.set_http2(version == Version::HTTP_2);
 
-    let http = auto::Builder::new(StreamExecutor);
-    let mut http = if version == Version::HTTP_2 { http.http2_only() } else { http.http1_only() };
-    let timer = HeadTimer { has_read: stream.has_read.clone(), read_timeout: config.read_timeout };
-    http.http1().timer(timer).header_read_timeout(config.idle_timeout);
-    http.http1().keep_alive(graceful.is_some()).max_buf_size(MAX_BUFFER_SIZE);
-    http.http2().timer(TokioTimer::new()).keep_alive_interval(config.read_timeout);
-    http.http2().max_concurrent_streams(MAX_STREAMS_PER_CONNECTION);
-    http.http2().initial_stream_window_size(READ_AHEAD as u32);
-    http.http2().initial_connection_window_size(CONNECTION_WINDOW);
-
     let service = service_fn(|request| answer(&router, &usage, request, peer_addr));
-    let connection = http.serve_connection(TokioIo::new(stream), service);
-    let served = match graceful {
-        Some(graceful) => graceful.watch(connection).await,
-        None => connection.await,
+    let served = if version == Version::HTTP_2 {
+        let connection = http2_settings(config).serve_connection(TokioIo::new(stream), service);
+        let mut connection = Box::pin(connection);
+        drive(connection.as_mut(), closing, http2::Connection::graceful_shutdown).await
+    } else {
+        let mut connection = http1_settings(config, &stream, shutdown)
+            .serve_connection(TokioIo::new(stream), service);
+        drive(Pin::new(&mut connection), closing, http1::Connection::graceful_shutdown).await
     };
     if let Err(error) = served {
-        log_failure(&*error, peer_addr);
+        log_failure(&error, peer_addr);
     }
+}
+
+fn http1_settings(config: &Http, stream: &HttpStream, shutdown: Shutdown) -> http1::Builder {
+    let timer = HeadTimer { has_read: stream.has_read.clone(), read_timeout: config.read_timeout };
+    let mut http = http1::Builder::new();
+    http.timer(timer)
+        .header_read_timeout(config.idle_timeout)
+        .keep_alive(shutdown == Shutdown::Ahead)
+        .max_buf_size(MAX_BUFFER_SIZE);
+    http
+}
+
+fn http2_settings(config: &Http) -> http2::Builder<StreamExecutor> {
+    let mut http = http2::Builder::new(StreamExecutor);
+    http.timer(TokioTimer::new())
+        .keep_alive_interval(config.read_timeout)
+        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .initial_stream_window_size(READ_AHEAD as u32)
+        .initial_connection_window_size(CONNECTION_WINDOW);
+    http
+}
+
+/// Runs `connection` to its end, and calls `shut_down` on it once `closing` is set.
+///
+/// All connections wait for that one latch, and polling the wait takes its lock. A task's waker
+/// never changes, so the wait is polled once, and later polls only read the flag.
+async fn drive<C: Future>(
+    mut connection: Pin<&mut C>,
+    mut closing: Option<&Latch>,
+    shut_down: fn(Pin<&mut C>),
+) -> C::Output {
+    let mut wait = pin!(OptionFuture::from(closing.map(Latch::wait)));
+    _ = poll_fn(|cx| Poll::Ready(wait.as_mut().poll(cx))).await;
+    poll_fn(|cx| {
+        if closing.take_if(|closing| closing.is_set()).is_some() {
+            shut_down(connection.as_mut());
+        }
+        connection.as_mut().poll(cx)
+    })
+    .await
 }
 
 /// Completes any TLS handshake, and finds the HTTP version.
 #[cfg_attr(not(feature = "tls"), allow(unused_variables))]
 async fn open(
-    socket: Socket,
+    socket: Box<Socket>,
     peer_addr: SocketAddr,
     config: &Http,
 ) -> io::Result<(Version, HttpStream)> {
-    let mut stream: Box<dyn Stream> = Box::new(socket);
+    let mut stream: Box<dyn Stream> = socket;
     #[cfg(feature = "tls")]
     if let Some(tls) = &config.tls {
         stream = Box::new(tls.accept(stream, peer_addr).await?);
@@ -118,7 +163,7 @@ fn answer(
         }
         _ => {
             let body = usage.watch_upload(body);
-            let response = router.clone().answer(Request::from_parts(head, body), Some(peer_addr));
+            let response = router.clone().answer(head, body, Some(peer_addr));
             Left(response.map(|response| {
                 response.body().on_give_up(|| abort::for_this_response(guard.usage()));
                 Ok(response.map(|body| guard.watch(Either::Left(body))))
@@ -127,8 +172,8 @@ fn answer(
     }
 }
 
-fn log_failure(error: &(dyn StdError + 'static), peer_addr: SocketAddr) {
-    if error.downcast_ref().is_some_and(hyper::Error::is_parse) {
+fn log_failure(error: &hyper::Error, peer_addr: SocketAddr) {
+    if error.is_parse() {
         throttled!(Level::INFO, 0, %peer_addr, reason = %error, "a request was refused");
     } else {
         tracing::debug!(%error, %peer_addr, "a connection broke");

@@ -17,11 +17,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use hyper_util::server::graceful::GracefulShutdown;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use self::connection::Shutdown;
 use self::socket::Admission;
 use super::config::Http;
 use super::router::{Router, Routes};
@@ -127,10 +127,9 @@ impl Drop for HttpListener {
 async fn run(listener: TcpListener, router: Arc<Router>) {
     let endpoint = &router.endpoint;
     let admission = Admission::new(endpoint);
-    let graceful = GracefulShutdown::new();
     let mut connections = JoinSet::new();
     tokio::select! {
-        never = accept_connections(&listener, &admission, &router, &mut connections, Some(&graceful)) => match never {},
+        never = accept_connections(&listener, &admission, &router, &mut connections, Shutdown::Ahead) => match never {},
         () = endpoint.closing().wait() => {}
     }
 
@@ -140,11 +139,12 @@ async fn run(listener: TcpListener, router: Arc<Router>) {
     let listener = router.has_been_probed().then_some(listener);
     let mut late_connections = JoinSet::new();
     let accept_late = listener.as_ref().map(|listener| {
-        accept_connections(listener, &admission, &router, &mut late_connections, None)
+        accept_connections(listener, &admission, &router, &mut late_connections, Shutdown::UnderWay)
     });
     let drain = async {
         let drain_timeout = endpoint.service.limits().drain_timeout;
-        _ = tokio::join!(timeout(drain_timeout, graceful.shutdown()), endpoint.drain_calls());
+        let all_closed = async { while connections.join_next().await.is_some() {} };
+        _ = tokio::join!(timeout(drain_timeout, all_closed), endpoint.drain_calls());
         connections.shutdown().await;
         endpoint.drain_background_work().await;
     };
@@ -162,15 +162,14 @@ async fn accept_connections(
     admission: &Admission,
     router: &Arc<Router>,
     connections: &mut JoinSet<()>,
-    graceful: Option<&GracefulShutdown>,
+    shutdown: Shutdown,
 ) -> Infallible {
     loop {
         tokio::select! {
             (stream, peer_addr) = next_connection(listener, || admission.free_a_descriptor()) => {
                 let Some(socket) = admission.admit(stream, peer_addr) else { continue };
                 let usage = socket.usage().clone();
-                let watcher = graceful.map(GracefulShutdown::watcher);
-                let served = connection::serve(socket, peer_addr, router.clone(), watcher);
+                let served = connection::serve(Box::new(socket), peer_addr, router.clone(), shutdown);
                 usage.set_task(connections.spawn(served));
             }
             Some(_) = connections.join_next() => {}

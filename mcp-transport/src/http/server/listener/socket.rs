@@ -4,7 +4,7 @@
 //! that hyper keeps for it. Either budget can close it to make room, so idle and stalled connections
 //! never keep a new client out. A write that is blocked for the `write_timeout` fails.
 
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Write};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -171,6 +171,13 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        // Joining a small response's head and body costs less than the kernel's path for `writev`.
+        const MAX_JOINED: usize = 1024;
+        let mut joined = io::Cursor::new([0; MAX_JOINED]);
+        let is_small = slices.iter().map(|slice| slice.len()).sum::<usize>() <= MAX_JOINED;
+        if is_small && let Ok(length) = joined.write_vectored(slices) {
+            return self.poll_write(cx, &joined.get_ref()[..length]);
+        }
         let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
         self.note_write(cx, written)
     }

@@ -8,7 +8,7 @@
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http_body::{Body, Frame, SizeHint};
@@ -76,13 +76,13 @@ impl Usage {
         UsageGuard { usage: self.clone(), stage: Stage::Request }
     }
 
-    /// Counts a request's body as arriving until it is dropped.
+    /// Counts a request's body as arriving until it ends or is dropped.
     pub(super) fn watch_upload<B: Body>(self: &Arc<Self>, body: B) -> Watched<B> {
         let guard = (!body.is_end_stream()).then(|| {
             self.uploads.fetch_add(1, Relaxed);
             UsageGuard { usage: self.clone(), stage: Stage::Upload }
         });
-        Watched { body, _guard: guard }
+        Watched { body, guard }
     }
 }
 
@@ -111,7 +111,7 @@ impl UsageGuard {
 
     /// Keeps the request counted until the body of its response is dropped.
     pub(super) fn watch<B>(self, body: B) -> Watched<B> {
-        Watched { body, _guard: Some(self) }
+        Watched { body, guard: Some(self) }
     }
 }
 
@@ -130,7 +130,7 @@ impl Drop for UsageGuard {
 /// A body that counts towards its connection's [`Usage`] for as long as it lives.
 pub(super) struct Watched<B> {
     body: B,
-    _guard: Option<UsageGuard>,
+    guard: Option<UsageGuard>,
 }
 
 impl<B: Body + Unpin> Body for Watched<B> {
@@ -141,7 +141,11 @@ impl<B: Body + Unpin> Body for Watched<B> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        if frame.is_none() {
+            self.guard.take_if(|guard| matches!(guard.stage, Stage::Upload));
+        }
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
