@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use super::scan::quoted_length;
+
 /// What JSON is decoded into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decoding {
@@ -55,10 +57,10 @@ impl Decoding {
     pub fn overhead(self, json: &str) -> usize {
         let costs = self.costs();
         let mut overhead = 0_usize;
-        let mut rest = json.as_bytes();
-        while let Some((&byte, after)) = rest.split_first() {
-            rest = if byte == b'"' { after_string(after) } else { after };
-            let next = || rest.trim_ascii_start().first().copied();
+        let mut position = 0;
+        while let Some(&byte) = json.as_bytes().get(position) {
+            position += if byte == b'"' { quoted_length(&json[position..]) } else { 1 };
+            let next = || json.as_bytes()[position..].trim_ascii_start().first().copied();
             overhead = overhead.saturating_add(match byte {
                 b'[' if next() != Some(b']') => costs.array,
                 b'{' if next() != Some(b'}') => costs.object,
@@ -77,18 +79,6 @@ impl Decoding {
             Self::Tree => TREE,
         }
     }
-}
-
-/// Returns what follows the string that `text` is inside of.
-fn after_string(mut text: &[u8]) -> &[u8] {
-    while let Some(quote) = memchr::memchr(b'"', text) {
-        let backslashes = text[..quote].iter().rev().take_while(|&&byte| byte == b'\\').count();
-        text = &text[quote + 1..];
-        if backslashes % 2 == 0 {
-            return text;
-        }
-    }
-    &[]
 }
 
 #[cfg(test)]

@@ -9,6 +9,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use jiter::Jiter;
 
+use super::scan::quoted_length;
+
 /// A string counts as long if its JSON text has more bytes than this.
 pub(super) const MAX_SHORT_STRING: usize = 512;
 
@@ -66,13 +68,24 @@ impl LongStringReader {
     }
 }
 
-/// serde_json reads `\u` escapes over twice as fast as jiter, and does not validate UTF-8 again.
+/// jiter is slow on `\u` escapes, and validates UTF-8 again, so other text goes to another library.
 fn read_unicode(json: &str) -> Option<(usize, Option<String>)> {
-    let mut values = serde_json::Deserializer::from_str(json).into_iter::<String>();
-    let value = values.next()?.ok()?;
-    let length = values.byte_offset();
-    let has_escapes = value.len() + 2 < length;
-    Some((length, has_escapes.then_some(value)))
+    let quoted = &json[..quoted_length(json)];
+    let has_escapes = memchr::memchr(b'\\', quoted.as_bytes()).is_some();
+    let value = unescape(quoted)?;
+    Some((quoted.len(), has_escapes.then_some(value)))
+}
+
+/// serde_json reads `\u` escapes twice as fast as jiter, and sonic-rs twice as fast again.
+fn unescape(quoted: &str) -> Option<String> {
+    // Any crate in the build can make sonic-rs put U+FFFD in place of half a surrogate pair.
+    #[cfg(feature = "simd")]
+    if let Ok(value) = sonic_rs::from_str::<String>(quoted)
+        && memchr::memmem::find(value.as_bytes(), "\u{fffd}".as_bytes()).is_none()
+    {
+        return Some(value);
+    }
+    serde_json::from_str(quoted).ok()
 }
 
 /// Returns whether a long string begins with few characters beyond ASCII, plain or escaped.

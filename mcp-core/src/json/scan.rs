@@ -342,6 +342,17 @@ pub(super) fn first_repeat<K: Default + Eq + Hash>(mut keys: impl Iterator<Item 
     keys.find_map(|key| seen.replace(key))
 }
 
+/// Returns the length of the string at the start of `json`, with its quotes. It checks nothing, and
+/// a string that does not end takes all of `json`.
+pub(super) fn quoted_length(json: &str) -> usize {
+    let bytes = json.as_bytes();
+    let is_escaped = |quote: usize| {
+        bytes[..quote].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
+    };
+    let end = memchr::memchr_iter(b'"', bytes).skip(1).find(|&quote| !is_escaped(quote));
+    end.map_or(json.len(), |quote| quote + 1)
+}
+
 /// Returns the unescaped string, if `json` is a JSON string.
 pub(crate) fn string(json: &str) -> Option<Cow<'_, str>> {
     let inner = json.strip_prefix('"')?.strip_suffix('"')?;

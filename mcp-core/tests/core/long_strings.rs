@@ -59,7 +59,9 @@ fn assert_reads_as_serde_json_does<T: DeserializeOwned + PartialEq + Debug>(temp
 #[test]
 fn long_strings_reach_a_tree_at_any_depth() {
     assert_reads_as_serde_json_does::<Value>(r#""@""#);
-    assert_reads_as_serde_json_does::<Value>(r#"{"@":["@",{"a":"x","b":"@"},[["@"]],2.5],"c":null}"#);
+    assert_reads_as_serde_json_does::<Value>(
+        r#"{"@":["@",{"a":"x","b":"@"},[["@"]],2.5],"c":null}"#,
+    );
 }
 
 #[test]

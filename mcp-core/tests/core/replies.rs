@@ -3,8 +3,9 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 use tandem_mcp_core::protocol::{
-    Annotations, CacheHint, CallToolResult, Content, ElicitRequest, GetPromptResult, InputRequest, InputRequired, Media, PromptMessage,
-    ReadResourceResult, ResourceContents, ResourceInfo, TextContent,
+    Annotations, CacheHint, CallToolResult, Content, ElicitRequest, GetPromptResult, InputRequest,
+    InputRequired, Media, PromptMessage, ReadResourceResult, ResourceContents, ResourceInfo,
+    TextContent,
 };
 use tandem_mcp_core::{Method, RawJson, Reply, ResultMetadata, Revision};
 

@@ -51,7 +51,8 @@ fn progress_passes_on_with_its_unknown_fields_under_the_new_token() {
 #[test]
 fn a_long_message_is_one_line_too() {
     let padding = "a".repeat(2000);
-    let raw = RawJson::parse(&format!("{{\r\"{padding}\":\n\"\u{85}©\u{2028}…\u{2029}\"}}")).unwrap();
+    let raw =
+        RawJson::parse(&format!("{{\r\"{padding}\":\n\"\u{85}©\u{2028}…\u{2029}\"}}")).unwrap();
     let message = Message::result(&1.into(), |result| _ = result.splice(&raw));
     assert!(message.ends_with(r#"a":"\u0085©\u2028…\u2029"}}"#.as_bytes()));
     assert!(!message.contains(&b'\r'));
@@ -60,7 +61,8 @@ fn a_long_message_is_one_line_too() {
 #[test]
 fn a_payload_is_encoded_as_serde_json_encodes_it() {
     fn check(value: impl serde::Serialize) {
-        let text = |encoded: serde_json::Result<RawJson>| encoded.map_err(|error| error.to_string());
+        let text =
+            |encoded: serde_json::Result<RawJson>| encoded.map_err(|error| error.to_string());
         assert_eq!(text(RawJson::encode_payload(&value)), text(RawJson::encode(&value)));
     }
     #[derive(serde::Serialize)]

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 pub use self::object::RawObject;
 pub use self::writer::ObjectWriter;
 pub(crate) use self::writer::escape_line_separators;
-use super::scan::{MARKER, string};
+use super::scan::{MARKER, quoted_length, string};
 use super::{JsonIndex, JsonObject};
 
 /// One valid JSON value, kept as text. Clones share that text.
@@ -147,19 +147,6 @@ impl RawJson {
 
 fn has_marker(json: &str) -> bool {
     json.len() > MARKER.len() && memchr::memmem::find(json.as_bytes(), MARKER.as_bytes()).is_some()
-}
-
-/// Returns the length of the string at the start of `json`, with its quotes.
-fn quoted_length(json: &str) -> usize {
-    let mut bytes = json.bytes().enumerate().skip(1);
-    while let Some((at, byte)) = bytes.next() {
-        match byte {
-            b'"' => return at + 1,
-            b'\\' => _ = bytes.next(),
-            _ => {}
-        }
-    }
-    json.len()
 }
 
 impl Default for RawJson {
