@@ -47,6 +47,7 @@
 mod arguments;
 #[cfg_attr(not(feature = "http-server"), path = "cluster/no_cluster.rs")]
 mod cluster;
+mod collect;
 mod context;
 mod dispatch;
 mod execution;

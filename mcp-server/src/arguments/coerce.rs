@@ -54,7 +54,7 @@ pub(super) fn apply(json: &str, mut edits: Vec<Edit>) -> Option<String> {
     if edits.is_empty() {
         return None;
     }
-    edits.sort_by_key(|edit| edit.span.start);
+    edits.sort_by_cached_key(|edit| edit.span.start);
     let mut edited = String::with_capacity(json.len());
     let mut copied = 0;
     for Edit { span, replacement } in edits {

@@ -6,6 +6,7 @@ use std::fmt;
 use tandem_mcp_core::json::{JsonIndex, Kind, Node, without_position};
 
 use super::rules::{Example, Limit, Rule, Rules};
+use crate::collect::CollectSmall;
 
 /// Text that the sender chose is cut to this many characters.
 const MAX_QUOTED: usize = 200;
@@ -75,7 +76,7 @@ pub(super) fn mismatch(path: &Path, value: Node, rule: &Rule, rules: &Rules) -> 
 
 /// Says that a key is unknown, and lists the fields that the rules of its `object` name.
 pub(super) fn unknown(path: &Path, object: &[&Rule]) -> String {
-    let fields = BTreeSet::from_iter(object.iter().flat_map(|rule| rule.properties.keys()));
+    let fields: BTreeSet<_> = object.iter().flat_map(|rule| rule.properties.keys()).collect_small();
     match joined(fields.into_iter().map(|name| format!("`{name}`")), ", ") {
         known if known.is_empty() => format!("{path} is unknown: leave it out"),
         known => format!("{path} is unknown: the fields are {known}"),

@@ -9,6 +9,7 @@ use tandem_mcp_core::json::{Kind, Node};
 use tandem_mcp_core::{JsonObject, RawJson};
 
 use super::decimal::Decimal;
+use crate::collect::CollectSmall;
 use crate::schema::notation::{self, Notation};
 use crate::schema::{Validator, alternatives, list, marks, resolve};
 
@@ -209,7 +210,9 @@ impl Rule {
             first_items: list(schema, first_items).iter().map(&mut nested).collect(),
             items: schema.get(items).map(&mut nested).map(Box::new),
             unique_items: schema["uniqueItems"] == true,
-            properties: properties.map(|(name, schema)| (name.clone(), nested(schema))).collect(),
+            properties: properties
+                .map(|(name, schema)| (name.clone(), nested(schema)))
+                .collect_small(),
             required: required.map(str::to_owned).collect(),
             other_fields: other_fields(schema).map(nested).map(Box::new),
             declares_fields: ["properties", "patternProperties"]
@@ -403,13 +406,14 @@ fn other_keywords(schema: &Value) -> Option<Subschema> {
         "dependentRequired",
     ];
     let present = keywords.into_iter().filter_map(|it| Some((it.into(), schema.get(it)?.clone())));
-    let present = JsonObject::from_iter(present);
+    let present: JsonObject = present.collect_small();
     (!present.is_empty()).then(|| Subschema::new(present))
 }
 
 fn field_patterns(object: &Value) -> Option<Subschema> {
     let patterns = object.get("patternProperties")?.as_object()?.keys();
-    let patterns = JsonObject::from_iter(patterns.map(|pattern| (pattern.clone(), true.into())));
+    let patterns: JsonObject =
+        patterns.map(|pattern| (pattern.clone(), true.into())).collect_small();
     Some(Subschema::new(json!({"patternProperties": patterns, "additionalProperties": false})))
 }
 

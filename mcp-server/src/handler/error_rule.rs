@@ -36,7 +36,7 @@ impl ErrorRule {
             let error = error.protocol_error().unwrap_or(error);
             let mut matching =
                 Vec::from_iter(rules.filter_map(|rule| Some(((rule.depth)(&error)?, rule))));
-            matching.sort_by_key(|(depth, _)| *depth);
+            matching.sort_by_cached_key(|(depth, _)| *depth);
             matching.into_iter().find_map(|(_, rule)| (rule.map)(&error)).unwrap_or(error)
         }));
         mapped.unwrap_or_else(|panic| HandlerError::panic(&*panic))

@@ -11,6 +11,7 @@ use tandem_mcp_core::protocol::{
 use tandem_mcp_core::{JsonObject, RawJson};
 
 use super::IntoResult;
+use crate::collect::CollectSmall;
 use crate::{AsyncContext, Call, HandlerError, HandlerResult};
 
 /// The member of the structured content that lists a stream's outputs, unless there is just one.
@@ -225,7 +226,7 @@ fn schema_of_outputs(output: &RawJson) -> Option<RawJson> {
         return None;
     }
     let mut output: JsonObject = output.decode().ok()?;
-    let mut root = JsonObject::from_iter(output.remove_entry("$defs"));
+    let mut root: JsonObject = output.remove_entry("$defs").into_iter().collect_small();
     // Older revisions get any other kind of value wrapped in an object.
     if output.get("type").is_some_and(|name| name == "object") {
         root.insert("type".into(), "object".into());

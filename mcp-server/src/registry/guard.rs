@@ -141,7 +141,7 @@ impl Access {
             return Self::Refuse(first);
         };
         scopes.extend(more);
-        scopes.sort();
+        scopes.sort_unstable();
         scopes.dedup();
         Self::Refuse(RpcError::insufficient_scope(&scopes))
     }

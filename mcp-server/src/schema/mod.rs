@@ -91,8 +91,9 @@ pub(crate) fn properties_in_order<'s>(
     let order: Vec<_> = order.iter().copied().chain(required.filter_map(Value::as_str)).collect();
     let mut properties: Vec<_> =
         object.get("properties").and_then(Value::as_object).into_iter().flatten().collect();
-    properties
-        .sort_by_key(|(name, _)| order.iter().position(|it| it == name).unwrap_or(usize::MAX));
+    properties.sort_by_cached_key(|(name, _)| {
+        order.iter().position(|it| it == name).unwrap_or(usize::MAX)
+    });
     properties
 }
 
@@ -120,6 +121,8 @@ pub(crate) fn encode(mut object: JsonObject, order: &[&str]) -> RawJson {
         _ => (keyword, Part::Plain(value)),
     });
     let mut parts: Vec<_> = parts.collect();
-    parts.sort_by_key(|(keyword, _)| *keyword != "type");
+    if let Some(position) = parts.iter().position(|(keyword, _)| *keyword == "type") {
+        parts[..=position].rotate_right(1);
+    }
     RawJson::encode(&Part::Root(parts)).expect("JSON values can be written")
 }

@@ -35,7 +35,7 @@ impl Derived {
         }
         .into_generator();
         let mut root = describe(&mut generator).to_value();
-        let mut source = Value::from_iter([("$defs", generator.take_definitions(false))]);
+        let mut source = json!({"$defs": generator.take_definitions(false)});
         repair_references(&mut root);
         repair_references(&mut source);
 

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use tandem_mcp_core::JsonObject;
 
 use super::{Checks, list};
+use crate::collect::CollectSmall;
 
 /// <https://json-schema.org/draft/2020-12/json-schema-validation#name-defined-formats>
 const STANDARD_FORMATS: &str = "date-time date time duration email idn-email hostname \
@@ -19,7 +20,7 @@ pub(crate) fn is_standard_format(format: &Value) -> bool {
 pub(super) fn into_object(schema: Value) -> JsonObject {
     match schema {
         Value::Object(node) => node,
-        Value::Bool(false) => JsonObject::from_iter([("not".into(), json!({}))]),
+        Value::Bool(false) => std::iter::once(("not".into(), json!({}))).collect_small(),
         _ => JsonObject::new(),
     }
 }

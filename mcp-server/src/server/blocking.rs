@@ -19,6 +19,8 @@ use crate::Server;
 /// tandem_mcp::blocking::serve_stdio(server)?;
 /// # Ok::<(), tandem_mcp::Error>(())
 /// ```
+// Only a program that calls this compiles a second copy of the connection.
+#[inline]
 pub fn serve_stdio(server: Server) -> Result<(), Error> {
     in_own_runtime("`Server::serve_stdio`", server.serve_stdio())
 }

@@ -18,6 +18,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::error::AskError;
+use crate::collect::CollectSmall;
 
 /// One handler's open questions, and the time that it has spent waiting for answers.
 #[derive(Default)]
@@ -183,7 +184,7 @@ impl PendingQuestions {
         locked.driver = Some(cx.waker().clone());
         let Some(table) = &mut locked.table else { return BTreeMap::new() };
         table.open.retain(|_, open| open.answer.poll_closed(cx).is_pending());
-        table.open.values().map(|open| (open.numbered_key(), open.request.clone())).collect()
+        table.open.values().map(|open| (open.numbered_key(), open.request.clone())).collect_small()
     }
 
     /// Delivers answers under the keys of [`watch_numbered`](Self::watch_numbered).

@@ -4,6 +4,7 @@ use serde_json::{Number, Value, json};
 use tandem_mcp_core::JsonObject;
 use tandem_mcp_core::json::SchemaView;
 
+use crate::collect::CollectSmall;
 use crate::schema::list;
 use crate::schema::notation::{self, LISTED_DECIMAL_PATTERN, Notation};
 
@@ -192,5 +193,5 @@ fn describe_hidden_constraints(field: &Value, flat: &mut JsonObject) {
 
 fn keep(schema: &Value, keywords: &[&str]) -> JsonObject {
     let present = |keyword: &&str| Some(((*keyword).to_owned(), schema.get(keyword)?.clone()));
-    keywords.iter().filter_map(present).collect()
+    keywords.iter().filter_map(present).collect_small()
 }

@@ -26,6 +26,7 @@ use self::field::{Field, collapse_union, flatten};
 use super::answer::{AnswerSchema, VALUE_FIELD};
 use super::type_cache::TypeCache;
 use super::{Checks, Purpose, encode, is_standard_format, list, properties_in_order};
+use crate::collect::CollectSmall;
 
 /// The fields that a user is shown, and the way from their values to a Rust type.
 ///
@@ -86,7 +87,7 @@ impl FormSchema {
         let position =
             |field: &Field| names.iter().position(|it| *it == field.name).unwrap_or(usize::MAX);
         if !self.fields.is_sorted_by_key(position) {
-            self.fields.sort_by_key(position);
+            self.fields.sort_by_cached_key(position);
             self.blank = OnceLock::new();
         }
         Ok(())
@@ -123,7 +124,7 @@ impl FormSchema {
         }
         let mut root = self.keywords.clone();
         root.insert("type".into(), "object".into());
-        root.insert("properties".into(), properties.iter().cloned().collect());
+        root.insert("properties".into(), Value::Object(properties.iter().cloned().collect_small()));
         root.remove("required");
         if !required.is_empty() {
             root.insert("required".into(), json!(required));
@@ -151,7 +152,7 @@ impl FormSchema {
             let value = field.path.iter().try_fold(&root, |parent, key| parent.get(key))?;
             Some((field.name.clone(), value.clone()))
         };
-        self.fields.iter().filter_map(value_of).collect()
+        self.fields.iter().filter_map(value_of).collect_small()
     }
 
     /// Validates and decodes the answer of a client on `revision`. The error tells the user what to

@@ -27,13 +27,13 @@ use super::preface::detect_version;
 use super::socket::{MAX_BUFFER_SIZE, Socket};
 use super::stream::{HttpStream, Stream};
 use super::usage::{Usage, Watched};
-use crate::Latch;
 use crate::http::server::config::Http;
 use crate::http::server::fallback::FallbackBody;
 use crate::http::server::intake::READ_AHEAD;
 use crate::http::server::response::HttpBody;
 use crate::http::server::router::Router;
 use crate::telemetry::throttled;
+use crate::{Latch, let_others_run};
 
 const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
 /// Uploads that wait for room leave their streams' windows full. This is large enough that several
@@ -164,8 +164,12 @@ fn answer(
         _ => {
             let body = usage.watch_upload(body);
             let response = router.clone().answer(head, body, Some(peer_addr));
-            Left(response.map(|response| {
+            Left(response.then(|response| async move {
                 response.body().on_give_up(|| abort::for_this_response(guard.usage()));
+                // The other requests that have arrived are answered before any response is written.
+                // The processor's caches then hold one kind of work at a time, which saves a
+                // twentieth of a small call.
+                let_others_run().await;
                 Ok(response.map(|body| guard.watch(Either::Left(body))))
             }))
         }
