@@ -107,6 +107,7 @@
 //! | `tls` | HTTPS in Tandem's own listener | Yes |
 //! | `signals` | [`shutdown_signal`], which `http-server` includes | Yes |
 //! | `anyhow` | Lets [`map_error`](ServerBuilder::map_error) find the outermost error of an `anyhow::Error` | Yes |
+//! | `simd` | sonic-rs, which decodes long text in `\u` escapes twice as fast | Yes |
 //! | `auth` | OAuth for both roles | No |
 //! | `gateway` | Other servers' tools, prompts and resources as a server's own | No |
 //! | `opentelemetry` | Spans that join a peer's trace, and duration histograms | No |

@@ -49,13 +49,15 @@ impl LongStringReader {
     /// Reads the string whose opening quote is at `start`. Returns `None` if it is not valid.
     pub(super) fn read(&mut self, text: &str, start: usize) -> Option<LongString> {
         let json = &text[start..];
-        let (length, unescaped) =
-            if starts_mostly_ascii(json) { self.read_ascii(json) } else { read_unicode(json) }?;
+        let (length, unescaped) = match Script::at_start_of(json) {
+            Script::MostlyAscii => self.read_with_jiter(json),
+            Script::Unicode | Script::EscapedUnicode => read_with_serde(json),
+        }?;
         Some(LongString { range: start + 1..start + length - 1, unescaped })
     }
 
     /// jiter finds escapes with SIMD, which makes it twice as fast as serde_json on source code.
-    fn read_ascii(&mut self, json: &str) -> Option<(usize, Option<String>)> {
+    fn read_with_jiter(&mut self, json: &str) -> Option<(usize, Option<String>)> {
         self.tape.clear();
         self.tape.reserve(json.len());
         let mut parser = Jiter::with_tape(json.as_bytes(), std::mem::take(&mut self.tape));
@@ -68,12 +70,13 @@ impl LongStringReader {
     }
 }
 
-/// jiter is slow on `\u` escapes, and validates UTF-8 again, so other text goes to another library.
-fn read_unicode(json: &str) -> Option<(usize, Option<String>)> {
+/// jiter is slow on `\u` escapes, and validates UTF-8 again, so other scripts are read through serde.
+fn read_with_serde(json: &str) -> Option<(usize, Option<String>)> {
     let quoted = &json[..quoted_length(json)];
-    let has_escapes = memchr::memchr(b'\\', quoted.as_bytes()).is_some();
-    let value = unescape(quoted)?;
-    Some((quoted.len(), has_escapes.then_some(value)))
+    if memchr::memchr(b'\\', quoted.as_bytes()).is_none() {
+        return serde_json::from_str::<&str>(quoted).ok().map(|_| (quoted.len(), None));
+    }
+    Some((quoted.len(), Some(unescape(quoted)?)))
 }
 
 /// serde_json reads `\u` escapes twice as fast as jiter, and sonic-rs twice as fast again.
@@ -88,10 +91,26 @@ fn unescape(quoted: &str) -> Option<String> {
     serde_json::from_str(quoted).ok()
 }
 
-/// Returns whether a long string begins with few characters beyond ASCII, plain or escaped.
-pub(super) fn starts_mostly_ascii(json: &str) -> bool {
-    const FEW: usize = MAX_SHORT_STRING / 32;
-    let start = &json.as_bytes()[..json.len().min(MAX_SHORT_STRING)];
-    let is_beyond_ascii = |pair: &&[u8]| matches!(pair, [0x80..=0xff, _] | [b'\\', b'u']);
-    start.windows(2).filter(is_beyond_ascii).count() <= FEW
+/// How a long string is written, judged by its start.
+#[derive(PartialEq)]
+pub(super) enum Script {
+    MostlyAscii,
+    /// Many characters are beyond ASCII, and stand for themselves.
+    Unicode,
+    /// Many characters are `\u` escapes, as Python writes all that is beyond ASCII.
+    EscapedUnicode,
+}
+
+impl Script {
+    pub(super) fn at_start_of(json: &str) -> Self {
+        const FEW: usize = MAX_SHORT_STRING / 32;
+        let start = &json.as_bytes()[..json.len().min(MAX_SHORT_STRING)];
+        if start.windows(2).filter(|pair| *pair == br"\u").count() > FEW {
+            Self::EscapedUnicode
+        } else if start.iter().filter(|byte| !byte.is_ascii()).count() > FEW {
+            Self::Unicode
+        } else {
+            Self::MostlyAscii
+        }
+    }
 }

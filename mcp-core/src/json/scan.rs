@@ -10,9 +10,7 @@ use std::ops::Range;
 
 use jiter::{Jiter, JiterError, Peek};
 
-use super::long_strings::{
-    LongString, LongStringReader, LongStrings, MAX_SHORT_STRING, starts_mostly_ascii,
-};
+use super::long_strings::{LongString, LongStringReader, LongStrings, MAX_SHORT_STRING, Script};
 
 /// The scan is recursive, so this caps any configured depth to protect the stack.
 const MAX_DEPTH: usize = 1024;
@@ -225,8 +223,10 @@ impl<'a> Scanner<'a> {
             self.jump_to(start + short.len());
             return Ok(());
         }
-        // Decoding other text is faster than jiter's skip, even if nobody needs the value.
-        if !self.keeps_long_strings && starts_mostly_ascii(&self.text[start..]) {
+        // Decoding many `\u` escapes is faster than jiter's skip, even if nobody needs the value.
+        if !self.keeps_long_strings
+            && Script::at_start_of(&self.text[start..]) != Script::EscapedUnicode
+        {
             return self.skip_string();
         }
         let Some(string) = self.long_string_reader.read(self.text, start) else {

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::marker::PhantomData;
 use std::net::Ipv4Addr;
 
 use schemars::{JsonSchema, SchemaGenerator};

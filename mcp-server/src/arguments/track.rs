@@ -51,15 +51,15 @@ impl Tracker {
         self.read_part(&Abridged::default(), text, PhantomData)
     }
 
-    /// Decodes `text` with `seed`. If it is a part of `message`, its long strings come from there.
+    /// Decodes `text` with `seed`. If it is a part of `abridged`, its long strings come from there.
     pub(crate) fn read_part<'de, S: DeserializeSeed<'de>>(
         &self,
-        message: &'de Abridged<'de>,
+        abridged: &'de Abridged<'de>,
         text: &'de str,
         seed: S,
     ) -> serde_json::Result<S::Value> {
-        let mut json = serde_json::Deserializer::from_str(message.shorten(text));
-        seed.deserialize(self.over(message.restoring(&mut json)))
+        let mut json = serde_json::Deserializer::from_str(abridged.shorten(text));
+        seed.deserialize(self.over(abridged.restoring(&mut json)))
     }
 
     /// Records that a key may have been dropped.

@@ -62,12 +62,9 @@ pub(super) fn read_answer(answer: &RawObject) -> Result<Elicited<RawJson>, Strin
 /// A form that is accepted without a yes counts as a no and is not shown again, since a host may
 /// leave out a box that the user has not ticked.
 pub(super) fn read_confirmation(answer: &RawObject) -> Result<bool, String> {
-    let answer: ElicitResult = decode(answer)?;
-    match answer.action {
-        ElicitAction::Accept | ElicitAction::Decline | ElicitAction::Cancel => {
-            Ok(answer.is_confirmed())
-        }
-        _ => Err(UNKNOWN_ACTION.to_owned()),
+    match read_answer(answer)? {
+        Elicited::Accepted(_) => decode(answer).map(|answer: ElicitResult| answer.is_confirmed()),
+        Elicited::Declined | Elicited::Cancelled => Ok(false),
     }
 }
 

@@ -175,3 +175,33 @@ async fn a_refusal_keeps_the_connection_for_a_late_body_or_says_that_it_ends() {
         assert_eq!(closes, [false, true], "{received}");
     }
 }
+
+/// Sends a POST whose type is refused, with `rest` after its first headers, and then a second request.
+/// Returns all that the server sends.
+async fn refuse_then_ask_again(rest: &str) -> String {
+    let (_server, listener) = listen(Limits::default(), any_port()).await;
+    let mut socket = connect(listener.local_addr()).await;
+    let second = "GET /nowhere HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
+    let requests = format!("POST /mcp HTTP/1.1\r\nHost: localhost\r\n{rest}{second}");
+    socket.write_all(requests.as_bytes()).await.unwrap();
+    let mut received = String::new();
+    soon(socket.read_to_string(&mut received)).await.unwrap();
+    received
+}
+
+#[tokio::test]
+async fn a_refusal_keeps_the_connection_after_a_small_chunked_body() {
+    let chunked = "Transfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n";
+    let received = refuse_then_ask_again(chunked).await;
+    assert!(
+        received.starts_with("HTTP/1.1 415") && received.contains("HTTP/1.1 404"),
+        "{received}"
+    );
+}
+
+#[tokio::test]
+async fn a_refusal_does_not_invite_a_body_that_the_client_withholds() {
+    let received = refuse_then_ask_again("Expect: 100-continue\r\nContent-Length: 2\r\n\r\n").await;
+    assert!(received.starts_with("HTTP/1.1 415"), "{received}");
+    assert!(received.contains("connection: close"), "{received}");
+}

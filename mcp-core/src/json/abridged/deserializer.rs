@@ -14,13 +14,13 @@ use super::Abridged;
 /// A deserializer, visitor, seed or container whose strings are restored.
 pub(super) struct Restoring<'de, T> {
     inner: T,
-    text: &'de Abridged<'de>,
+    abridged: &'de Abridged<'de>,
 }
 
 impl<'de, T> Restoring<'de, T> {
     #[inline]
-    pub(super) fn new(inner: T, text: &'de Abridged<'de>) -> Self {
-        Self { inner, text }
+    pub(super) fn new(inner: T, abridged: &'de Abridged<'de>) -> Self {
+        Self { inner, abridged }
     }
 }
 
@@ -49,7 +49,7 @@ macro_rules! forward_restoring {
             $($name: $type,)*
             visitor: V,
         ) -> Result<V::Value, Self::Error> {
-            self.inner.$method($($name,)* Restoring::new(visitor, self.text))
+            self.inner.$method($($name,)* Restoring::new(visitor, self.abridged))
         }
     )*};
 }
@@ -102,14 +102,14 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Restoring<'de, V> {
 
     #[inline]
     fn visit_borrowed_str<E: Error>(self, lent: &'de str) -> Result<V::Value, E> {
-        match self.text.restore(lent) {
+        match self.abridged.restore(lent) {
             Cow::Borrowed(value) => self.inner.visit_borrowed_str(value),
             Cow::Owned(value) => self.inner.visit_string(value),
         }
     }
 
     fn visit_borrowed_bytes<E: Error>(self, lent: &'de [u8]) -> Result<V::Value, E> {
-        match str::from_utf8(lent).map(|lent| self.text.restore(lent)) {
+        match str::from_utf8(lent).map(|lent| self.abridged.restore(lent)) {
             Ok(Cow::Borrowed(value)) => self.inner.visit_borrowed_bytes(value.as_bytes()),
             Ok(Cow::Owned(value)) => self.inner.visit_byte_buf(value.into_bytes()),
             Err(_) => self.inner.visit_borrowed_bytes(lent),
@@ -118,27 +118,27 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Restoring<'de, V> {
 
     #[inline]
     fn visit_some<D: Deserializer<'de>>(self, value: D) -> Result<V::Value, D::Error> {
-        self.inner.visit_some(Restoring::new(value, self.text))
+        self.inner.visit_some(Restoring::new(value, self.abridged))
     }
 
     #[inline]
     fn visit_newtype_struct<D: Deserializer<'de>>(self, value: D) -> Result<V::Value, D::Error> {
-        self.inner.visit_newtype_struct(Restoring::new(value, self.text))
+        self.inner.visit_newtype_struct(Restoring::new(value, self.abridged))
     }
 
     #[inline]
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<V::Value, A::Error> {
-        self.inner.visit_seq(Restoring::new(items, self.text))
+        self.inner.visit_seq(Restoring::new(items, self.abridged))
     }
 
     #[inline]
     fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<V::Value, A::Error> {
-        self.inner.visit_map(Restoring::new(members, self.text))
+        self.inner.visit_map(Restoring::new(members, self.abridged))
     }
 
     #[inline]
     fn visit_enum<A: EnumAccess<'de>>(self, variant: A) -> Result<V::Value, A::Error> {
-        self.inner.visit_enum(Restoring::new(variant, self.text))
+        self.inner.visit_enum(Restoring::new(variant, self.abridged))
     }
 }
 
@@ -147,7 +147,7 @@ impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Restoring<'de, S> {
 
     #[inline]
     fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<S::Value, D::Error> {
-        self.inner.deserialize(Restoring::new(value, self.text))
+        self.inner.deserialize(Restoring::new(value, self.abridged))
     }
 }
 
@@ -159,7 +159,7 @@ impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Restoring<'de, A> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, A::Error> {
-        self.inner.next_element_seed(Restoring::new(seed, self.text))
+        self.inner.next_element_seed(Restoring::new(seed, self.abridged))
     }
 }
 
@@ -176,7 +176,7 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Restoring<'de, A> {
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        self.inner.next_value_seed(Restoring::new(seed, self.text))
+        self.inner.next_value_seed(Restoring::new(seed, self.abridged))
     }
 }
 
@@ -188,8 +188,8 @@ impl<'de, A: EnumAccess<'de>> EnumAccess<'de> for Restoring<'de, A> {
         self,
         seed: S,
     ) -> Result<(S::Value, Self::Variant), A::Error> {
-        let (name, variant) = self.inner.variant_seed(Restoring::new(seed, self.text))?;
-        Ok((name, Restoring::new(variant, self.text)))
+        let (name, variant) = self.inner.variant_seed(Restoring::new(seed, self.abridged))?;
+        Ok((name, Restoring::new(variant, self.abridged)))
     }
 }
 
@@ -201,7 +201,7 @@ impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Restoring<'de, A> {
     }
 
     fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, A::Error> {
-        self.inner.newtype_variant_seed(Restoring::new(seed, self.text))
+        self.inner.newtype_variant_seed(Restoring::new(seed, self.abridged))
     }
 
     forward_restoring! {

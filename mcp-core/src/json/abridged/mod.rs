@@ -19,12 +19,12 @@ use super::scan::string;
 /// Only an error shows this, if a long string stands where its type takes none.
 const PLACEHOLDER: &str = "[long text]";
 
-/// The text of an object without its long strings, from [`RawObject::abridge`].
+/// The text of an object without its long strings, from [`RawObject::take_abridged`].
 ///
 /// To decode a value, let serde_json read [`shorten`](Self::shorten) of its text, and pass that
-/// deserializer through [`restoring`](Self::restoring). The result is the same as for the whole text.
+/// deserializer through [`restoring`](Self::restoring). The value is the same as for the whole text.
 ///
-/// [`RawObject::abridge`]: super::RawObject::abridge
+/// [`RawObject::take_abridged`]: super::RawObject::take_abridged
 #[derive(Default)]
 pub struct Abridged<'a> {
     whole: &'a str,
@@ -46,6 +46,11 @@ impl<'a> Abridged<'a> {
     /// Abridges `text[span]`, which must hold all of `long_strings`.
     pub(super) fn new(text: &'a str, span: Range<usize>, long_strings: Vec<LongString>) -> Self {
         let whole = &text[span.clone()];
+        // Copying the rest of the text is worth its memory only if the strings are much of it.
+        let cut_length: usize = long_strings.iter().map(|string| string.range.len()).sum();
+        if cut_length < whole.len() / 4 {
+            return Self::default();
+        }
         let mut shortened = String::new();
         let mut cuts = Vec::with_capacity(long_strings.len());
         let mut copied = 0;

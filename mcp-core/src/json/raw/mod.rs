@@ -48,19 +48,16 @@ impl RawJson {
     /// Does the same as [`encode`](Self::encode) for a user's value, which may be large.
     ///
     /// jiter writes the same text as serde_json, two to four times as fast. It does not know
-    /// serde_json's own `RawValue` and `Number`, and shows their markers, so serde_json encodes
-    /// the values that hold those.
+    /// serde_json's own `RawValue` and `Number`, and writes them as objects with a marker for a key.
+    /// A value that holds one is therefore serialized a second time, by serde_json.
     #[doc(hidden)]
     pub fn encode_payload<T: Serialize + ?Sized>(value: &T) -> serde_json::Result<Self> {
-        // This only saves a proxy from encoding twice what it passes on.
-        let is_raw = std::any::type_name::<T>().contains("RawJson");
-        if !is_raw
-            && let Ok(text) = jiter::serde::to_string(value)
-            && !has_marker(&text)
-        {
-            return Ok(Self(text.into()));
+        // A proxy passes on raw JSON. The type's name is only a hint that saves it the first attempt.
+        if std::any::type_name::<T>().contains("RawJson") {
+            return Self::encode(value);
         }
-        Self::encode(value)
+        let text = jiter::serde::to_string(value).map_err(serde::ser::Error::custom)?;
+        if has_marker_key(&text) { Self::encode(value) } else { Ok(Self(text.into())) }
     }
 
     /// Copies `text`, without the white space around it.
@@ -145,8 +142,10 @@ impl RawJson {
     }
 }
 
-fn has_marker(json: &str) -> bool {
-    json.len() > MARKER.len() && memchr::memmem::find(json.as_bytes(), MARKER.as_bytes()).is_some()
+/// Returns whether a string in compact `json` starts an object, and starts with [`MARKER`].
+fn has_marker_key(json: &str) -> bool {
+    json.len() > MARKER.len()
+        && memchr::memmem::find_iter(json.as_bytes(), MARKER).any(|at| json[..at].ends_with("{\""))
 }
 
 impl Default for RawJson {

@@ -107,7 +107,7 @@ impl RawObject {
     /// the message into the value.
     #[doc(hidden)]
     pub fn decode_owned<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
-        let abridged = self.abridge();
+        let abridged = self.take_abridged();
         let members = self.iter().map(|(key, json)| (key, abridged.shorten(json)));
         T::deserialize(abridged.restoring(MemberAccess::deserializer(members)))
     }
@@ -116,7 +116,7 @@ impl RawObject {
     /// finds none, and so gives a text that is not shortened.
     #[doc(hidden)]
     #[inline]
-    pub fn abridge(&self) -> Abridged<'_> {
+    pub fn take_abridged(&self) -> Abridged<'_> {
         let long_strings = self.long_strings.take();
         let (Some(first), Some(last)) = (long_strings.first(), long_strings.last()) else {
             return Abridged::default();

@@ -32,18 +32,18 @@ impl Layout {
     /// Decodes the arguments in `text`. The slots of injected parameters stay empty.
     pub(super) fn read<P: Parameters<Mode, Kinds>, Mode, Kinds>(
         &self,
-        message: &Abridged,
+        abridged: &Abridged,
         text: &str,
         tracker: &Tracker,
     ) -> serde_json::Result<P::Slots> {
         let mut slots = P::EMPTY;
-        self.fill(message, text, tracker, TypedSlots::<P, Mode, Kinds>(&mut slots))?;
+        self.fill(abridged, text, tracker, TypedSlots::<P, Mode, Kinds>(&mut slots))?;
         Ok(slots)
     }
 
     fn fill(
         &self,
-        message: &Abridged,
+        abridged: &Abridged,
         text: &str,
         tracker: &Tracker,
         mut slots: impl Slots,
@@ -51,14 +51,14 @@ impl Layout {
         let fields = match self {
             Self::Named(fields) => fields,
             Self::Whole(position, _) => {
-                return tracker.read_part(message, text, SlotSeed(&mut slots, *position));
+                return tracker.read_part(abridged, text, SlotSeed(&mut slots, *position));
             }
         };
-        let seen = tracker.read_part(message, text, ObjectSeed { fields, slots: &mut slots })?;
+        let seen = tracker.read_part(abridged, text, ObjectSeed { fields, slots: &mut slots })?;
         for field in fields.iter().filter(|field| seen & field.bit() == 0) {
             if let Some(default) = field.when_absent()? {
                 let seed = SlotSeed(&mut slots, field.position);
-                Tracker::default().read_part(message, default.get(), seed)?;
+                Tracker::default().read_part(abridged, default.get(), seed)?;
             }
         }
         Ok(())

@@ -135,9 +135,9 @@ impl Signature {
         arguments: &RawJson,
     ) -> HandlerResult<Decoded<P::Slots>> {
         self.reserve_memory(call, arguments)?;
-        let message = call.request().params.abridge();
+        let abridged = call.request().params.take_abridged();
         let read = |text: &str, tracker: &Tracker| {
-            self.layout.read::<P, Mode, Kinds>(&message, text, tracker)
+            self.layout.read::<P, Mode, Kinds>(&abridged, text, tracker)
         };
         let decode = |arguments: &RawJson| {
             with_handles(call, || {

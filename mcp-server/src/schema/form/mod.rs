@@ -164,8 +164,12 @@ impl FormSchema {
     ) -> Result<T, String> {
         let is_as_in_type =
             |field: &Field| field.path.len() == 1 && !needs_checkboxes(field, revision);
-        if self.required_structs.is_empty() && self.fields.iter().all(is_as_in_type) {
-            return self.answer.decode(answer);
+        // Most answers have the shape of their type already, and need no tree.
+        if self.required_structs.is_empty()
+            && self.fields.iter().all(is_as_in_type)
+            && let Ok(value) = self.answer.decode(answer)
+        {
+            return Ok(value);
         }
         self.answer.decode(&self.nest(self.values_in(answer, revision)?).into())
     }

@@ -1,5 +1,7 @@
 //! Tests of reading a typed value from what a model has written.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -91,7 +93,7 @@ fn a_single_value_needs_no_quotes() {
 
 #[test]
 fn the_model_is_shown_the_type_itself() {
-    let shown = |schema: Result<ReplySchema, String>| schema.unwrap().shown().get().to_owned();
+    let shown = |schema: Result<Arc<ReplySchema>, String>| schema.unwrap().shown().get().to_owned();
     assert_eq!(shown(ReplySchema::of::<Mood>()), r#"{"type":"string","enum":["glad","sad"]}"#);
     assert!(shown(ReplySchema::of::<Review>()).contains(r#""properties":{"text":"#));
 }

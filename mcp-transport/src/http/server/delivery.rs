@@ -150,9 +150,10 @@ impl State {
         if unwritten == 0 || self.is_given_up {
             return self.charge.clear_reclaimable();
         }
-        // However small a response is, it needs its deadline.
+        // A response that depends on its deadline needs that however small it is.
         let needs_deadline = self.abort.as_ref().is_some_and(|abort| abort.needs_deadline);
-        if needs_deadline && !self.charge.is_reclaimable() || self.charge.should_be_reclaimable() {
+        let lacks_deadline = needs_deadline && !self.charge.is_reclaimable();
+        if lacks_deadline || self.charge.should_be_reclaimable() {
             let this = self.this.clone();
             let timeout = Some(self.write_timeout);
             self.charge.set_reclaimable_with(timeout, None, move || give_up(&this));

@@ -91,7 +91,7 @@ impl Router {
         }
         let version = head.version;
         let body = pin!(body);
-        let mut body = RequestBody::new(body);
+        let mut body = RequestBody::new(&head.headers, body);
         let mut origin = None;
         let mut principal = head.extensions.get::<Principal>().cloned();
         intake::detach_headers(endpoint, &mut head.headers);

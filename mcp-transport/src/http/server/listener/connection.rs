@@ -40,12 +40,12 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
 /// of them do not hold up the connection's other requests.
 const CONNECTION_WINDOW: u32 = 4 << 20;
 
-/// What the shutdown of the listener does to a connection.
+/// How far the listener's shutdown had come when it accepted a connection.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Shutdown {
-    /// It closes the connection as soon as that is idle.
+    /// The shutdown has not begun. When it does, the connection closes as soon as it is idle.
     Ahead,
-    /// It was under way when the connection was accepted. On HTTP/1 that gets one response.
+    /// The shutdown has begun. On HTTP/1, the connection gets one response.
     UnderWay,
 }
 

@@ -34,8 +34,8 @@ impl AsyncRead for HttpStream {
         } else {
             let length = self.start.len().min(buffer.remaining());
             buffer.put_slice(&self.start.split_to(length));
-            // hyper would double its buffer if it had to read again for the rest of the head. An
-            // error or the end of the stream shows in the next read.
+            // hyper would double its buffer if it had to read again for the rest of the head. If
+            // this read fails, the next one fails too, or finds the end of the stream.
             if buffer.remaining() > 0 {
                 _ = Pin::new(&mut self.rest).poll_read(cx, buffer);
             }
