@@ -59,8 +59,14 @@ impl HttpBody {
         }
     }
 
+    /// Returns whether the body is complete, and takes little memory.
+    pub(super) fn is_small(&self) -> bool {
+        const MAX_SMALL: usize = 4 << 10;
+        self.remaining().is_some_and(|size| size <= MAX_SMALL)
+    }
+
     /// Returns the number of bytes that are left, unless the body is a stream.
-    pub(super) fn remaining(&self) -> Option<usize> {
+    fn remaining(&self) -> Option<usize> {
         match &self.0 {
             Content::Whole(bytes) => Some(bytes.len()),
             Content::Events(_) => None,

@@ -25,7 +25,6 @@ use crate::budget::Share;
 use crate::telemetry::RefusedRequest;
 use crate::{Backend, Error, Principal};
 
-const SMALL_RESPONSE: usize = 4 << 10;
 const SSE_PATH: &str = "/sse";
 const REST_PREFIX: &str = "/mcp-sdk/";
 
@@ -145,8 +144,7 @@ impl Router {
         }
         // An HTTP/1 connection has one response at a time, and the listener's charge for the
         // connection covers a small one.
-        let is_small = response.body().remaining().is_some_and(|size| size <= SMALL_RESPONSE);
-        if !(is_small && peer_addr.is_some() && version < Version::HTTP_2) {
+        if !(response.body().is_small() && peer_addr.is_some() && version < Version::HTTP_2) {
             let share = Share::of_http(principal.as_ref(), peer_addr);
             let write_timeout = endpoint.service.limits().write_timeout;
             response.body_mut().charge_to(endpoint.budget().empty_charge(share), write_timeout);

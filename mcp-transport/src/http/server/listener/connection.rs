@@ -166,10 +166,12 @@ fn answer(
             let response = router.clone().answer(head, body, Some(peer_addr));
             Left(response.then(|response| async move {
                 response.body().on_give_up(|| abort::for_this_response(guard.usage()));
-                // The other requests that have arrived are answered before any response is written.
-                // The processor's caches then hold one kind of work at a time, which saves a
-                // twentieth of a small call.
-                let_others_run().await;
+                // The other requests that have arrived are answered before a small response is
+                // written. The processor's caches then hold one kind of work at a time, which saves
+                // a twentieth of a call. Large responses would push each other out of them.
+                if response.body().is_small() {
+                    let_others_run().await;
+                }
                 Ok(response.map(|body| guard.watch(Either::Left(body))))
             }))
         }
