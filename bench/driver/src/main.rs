@@ -114,10 +114,13 @@ async fn compare(options: &Options) -> Result<()> {
         stdio_revision: options.revision.unwrap_or(Revision::Handshake),
     };
     // Contenders take turns within a round, so that a slow spell of the machine hits them alike.
+    // Such a spell often follows a row that leaves a core idle, so they take turns to go first too.
     for round in 1..=options.rounds {
         eprintln!("round {round} of {}", options.rounds);
         for Line { row, cells } in &mut lines {
-            for cell in cells.iter_mut().filter(|cell| !cell.has_failed()) {
+            let first = round as usize % cells.len().max(1);
+            let (later, earlier) = cells.split_at_mut(first);
+            for cell in earlier.iter_mut().chain(later).filter(|cell| !cell.has_failed()) {
                 cell.record(bench.measure(row, cell.contender).await);
             }
         }
