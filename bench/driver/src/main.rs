@@ -114,7 +114,7 @@ async fn compare(options: &Options) -> Result<()> {
         stdio_revision: options.revision.unwrap_or(Revision::Handshake),
     };
     // Contenders take turns within a round, so that a slow spell of the machine hits them alike.
-    // Such a spell often follows a row that leaves a core idle, so they take turns to go first too.
+    // They also take turns to go first, so that the row before does not always affect the same one.
     for round in 1..=options.rounds {
         eprintln!("round {round} of {}", options.rounds);
         for Line { row, cells } in &mut lines {
