@@ -182,7 +182,7 @@ impl Ledger {
         give_up: Option<GiveUp>,
     ) -> Option<GiveUp> {
         let Holding { share, amount, state } = *holding;
-        // The charge leaves its old state. It stays attributed, or else becomes so.
+        // First the charge is removed from the totals of its old state, and attributed to its share.
         let mut earlier = None;
         match state {
             State::Unattributed => self.attribute(share, 0, amount),

@@ -85,7 +85,8 @@ macro_rules! forward_visits {
     )*};
 }
 
-/// This has only the methods that serde_json calls on behalf of those that wrap their visitor.
+/// This forwards only the `visit_*` methods that serde_json can call from the methods in
+/// `forward_restoring!`.
 impl<'de, V: Visitor<'de>> Visitor<'de> for Restoring<'de, V> {
     type Value = V::Value;
 

@@ -16,7 +16,8 @@ use self::deserializer::Restoring;
 use super::long_strings::LongString;
 use super::scan::string;
 
-/// Only an error shows this, if a long string stands where its type takes none.
+/// The text that replaces a long string. Users see it only in a type error, such as when a long
+/// string is given for a number.
 const PLACEHOLDER: &str = "[long text]";
 
 /// The text of an object without its long strings, from [`RawObject::take_abridged`].

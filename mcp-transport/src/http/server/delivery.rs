@@ -150,7 +150,7 @@ impl State {
         if unwritten == 0 || self.is_given_up {
             return self.charge.clear_reclaimable();
         }
-        // A response that depends on its deadline needs that however small it is.
+        // On HTTP/2 only this deadline ends an unread response, so even a small one gets it.
         let needs_deadline = self.abort.as_ref().is_some_and(|abort| abort.needs_deadline);
         let lacks_deadline = needs_deadline && !self.charge.is_reclaimable();
         if lacks_deadline || self.charge.should_be_reclaimable() {

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::response::Response;
 
-/// A body that knows how far it has been read, which one of unknown length does not.
+/// A body that records whether it has been read to its end. A chunked body cannot tell that itself.
 pub(super) struct RequestBody<'a, B> {
     body: Pin<&'a mut B>,
     state: State,

@@ -51,7 +51,8 @@ pub(super) enum Shutdown {
 
 /// Serves a connection until it ends.
 ///
-/// This future lasts as long as an open stream does, so whatever is large and brief or rare is boxed.
+/// This future takes memory for as long as a stream is open. To keep it small, the opening
+/// handshake and an HTTP/2 connection are boxed.
 pub(super) async fn serve(
     socket: Box<Socket>,
     peer_addr: SocketAddr,
